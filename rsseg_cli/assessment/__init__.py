@@ -1,0 +1,1 @@
+"""Counts, scores, edge metrics, area estimates and the report."""

@@ -1,0 +1,1 @@
+"""The window engine and its back ends."""

@@ -1,0 +1,1 @@
+"""The class table; raster, colour and vector labels; pairing files."""

@@ -1,0 +1,1 @@
+"""The self-describing model file: card, weights and inference graph."""

@@ -1,0 +1,1 @@
+"""Index stacks, tiles, mosaics, polygons and pictures."""

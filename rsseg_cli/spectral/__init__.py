@@ -1,0 +1,1 @@
+"""Spectral indices and band combinations. Arrays in, arrays out."""

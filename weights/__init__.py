@@ -1,0 +1,1 @@
+"""The shipped models. Installed as `rsseg_weights`."""
