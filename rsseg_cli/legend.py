@@ -1,8 +1,12 @@
 """The classes of a map or a model."""
 
 import colorsys
+import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass
+
+MAX_CLASSES = 250
+MAX_CODE = 65535
 
 
 @dataclass(frozen=True)
@@ -25,7 +29,16 @@ Legend = tuple[Category, ...]
 def default_colour(position: int) -> str:
     """A colour for the class at this position, far in hue from its neighbours."""
     rgb = colorsys.hsv_to_rgb(position * 0.381966 % 1, 0.65, (0.9, 0.7)[position % 2])
-    return "#" + bytes(round(255 * part) for part in rgb).hex()
+    return hex_colour(*(round(255 * part) for part in rgb))
+
+
+def hex_colour(red: int, green: int, blue: int) -> str:
+    return f"#{red:02x}{green:02x}{blue:02x}"
+
+
+def name_key(name: str) -> str:
+    """What two spellings of one class name have in common: `Low_Vegetation` and `low vegetation`."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split())
 
 
 def map_type(codes: Iterable[int]) -> tuple[str, int]:

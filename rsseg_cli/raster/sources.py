@@ -1,0 +1,156 @@
+"""From what the user typed to scenes."""
+
+import re
+import sys
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from rsseg_cli.console import log
+from rsseg_cli.errors import BatchError, RssegError
+from rsseg_cli.raster import products
+from rsseg_cli.raster.align import footprint
+from rsseg_cli.raster.file import RasterFile
+from rsseg_cli.raster.layer import Layer, Reading, heights, imagery
+from rsseg_cli.raster.opening import is_url
+from rsseg_cli.raster.roles import parse
+from rsseg_cli.raster.scene import Scene
+
+Inputs = str | Path | Iterable[str | Path]
+
+RASTERS = {".tif", ".tiff", ".jp2", ".png", ".jpg", ".jpeg", ".webp", ".bmp", ".img", ".vrt", ".ntf", ".asc", ".bil", ".bsq"}
+_SIDECARS = {
+    ".xml", ".ovr", ".msk", ".aux", ".tfw", ".tifw", ".pgw", ".pngw", ".jgw", ".j2w", ".wld", ".prj", ".hdr", ".rpb",
+    ".imd", ".txt", ".json", ".qml", ".cpg", ".dbf", ".shx", ".gpkg", ".csv", ".md", ".lock",
+}  # fmt: skip
+IMAGERY = frozenset({"imagery", "indices"})  # the kinds of rsseg's own outputs that count as scenes
+
+
+def expand(inputs: Inputs, suffixes: set[str] = RASTERS) -> Iterator[tuple[str, bool]]:
+    """Each path, and whether the user named it rather than a folder or a list that holds it."""
+    for item in map(str, [inputs] if isinstance(inputs, str | Path) else inputs):
+        if item == "-":
+            lines = [line for line in re.split(r"[\r\n\0]", sys.stdin.read().removeprefix("\ufeff")) if line.strip()]
+            listed = [line for line in lines if line != "-" and Path(line).suffix.lower() not in _SIDECARS]
+            yield from ((path, False) for path, _ in expand(listed, suffixes) if not _is_scratch(Path(path)))
+        elif not is_url(item) and Path(item).is_dir():
+            files = Path(item).glob("GRANULE/*/IMG_DATA/**/*") if Path(item).suffix == ".SAFE" else Path(item).iterdir()
+            found = [f for f in files if f.suffix.lower() in suffixes and not f.name.startswith(".") and not f.is_dir()]
+            yield from ((str(file), False) for file in sorted(found) if not products.is_extra(file))
+        else:
+            yield item, True
+
+
+def _is_scratch(path: Path) -> bool:
+    return path.parent.name.startswith(".") and path.parent.suffix == ".rsseg"
+
+
+@dataclass
+class Failures:
+    """The inputs of a batch that went wrong, while the others carry on."""
+
+    messages: list[str] = field(default_factory=list)
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+        if caught := type(error) is RssegError:
+            self.messages.append(str(error))
+        return caught
+
+    def check(self, written: Iterable[Path] = ()) -> None:
+        if self.messages:
+            raise BatchError(list(dict.fromkeys(self.messages)), list(written))
+
+
+def find_files(inputs: Inputs, kinds: frozenset[str], failures: Failures) -> list[RasterFile]:
+    """Open the inputs. Folders and lists are read past rsseg's own outputs of other kinds than these."""
+    files: dict[str, RasterFile] = {}
+    inputs = [inputs] if isinstance(inputs, str | Path) else list(inputs)
+    for path, named in expand(inputs):
+        with failures:
+            file = RasterFile.open(path)
+            kind = file.tags.get("RSSEG_KIND")
+            if kind in (None, *kinds):
+                files.setdefault(file.stamp, file)
+            elif named:
+                raise RssegError(f"{file.name} holds {kind} written by rsseg, which this command does not take.")
+    if not files and not failures.messages:
+        raise RssegError(f"Found no raster to read in {', '.join(map(str, inputs)) or 'the inputs'}.")
+    return list(files.values())
+
+
+def find_scenes(inputs: Inputs, reading: Reading, failures: Failures) -> list[Scene]:
+    scenes = as_scenes(find_files(inputs, IMAGERY, failures), reading, failures)
+    for note, count in Counter(note for scene in scenes for note in scene.notes).items():
+        first = next(scene.name for scene in scenes if note in scene.notes)
+        log.info("%s%s: %s.", first, f" and {count - 1} more" * (count > 1), note)
+    return scenes
+
+
+def as_scenes(files: list[RasterFile], reading: Reading, failures: Failures) -> list[Scene]:
+    surfaces = [heights(RasterFile.open(path)) for path, _ in expand(reading.dsm)] if reading.dsm else None
+    scenes = []
+    for group in _without_repeats(_grouped(files)):
+        with failures:
+            scene = _scene(group, reading)
+            scenes.append(scene if surfaces is None else replace(scene, heights=_covering(scene, surfaces)))
+    return scenes
+
+
+def _grouped(files: list[RasterFile]) -> list[list[RasterFile]]:
+    groups: dict[object, list[RasterFile]] = defaultdict(list)
+    for file in files:
+        member = products.member(file.path) if file.count == 1 else None
+        folder = re.sub(r"[/\\]R\d+m$", "", str(Path(file.name).parent))  # Sentinel-2 has a folder per resolution.
+        groups[(folder, member.product) if member else file].append(file)
+    return list(groups.values())
+
+
+def _without_repeats(groups: list[list[RasterFile]]) -> list[list[RasterFile]]:
+    """Pass over an index stack that lies beside the scene that it was made from."""
+    stems = {_stem(group) for group in groups}
+    return [g for g in groups if g[0].tags.get("RSSEG_SCENE") not in stems - {_stem(g)}]
+
+
+def _stem(group: list[RasterFile]) -> str:
+    member = products.member(group[0].path)
+    return member.product if member and len(group) > 1 else group[0].stem
+
+
+def _scene(group: list[RasterFile], reading: Reading) -> Scene:
+    first = group[0]
+    members = [products.member(file.path) if file.count == 1 else None for file in group]
+    if len(group) == 1:
+        known = members[0] if members[0] and members[0].sensor and not reading.bands else None
+        return Scene(first.name, first.stem, (imagery(first, reading, known),), (), reading.pixel_size)
+    name = str(Path(first.name).with_name(_stem(group)))
+    if reading.bands:
+        stated = parse(reading.bands, len(group), name)
+        members = [m._replace(role=role) if m and role else None for m, role in zip(members, stated, strict=True)]
+    layers: dict[str, Layer] = {}
+    for file, member in sorted(zip(group, members, strict=True), key=lambda pair: -pair[0].grid.box.area):
+        if member and member.role not in layers and (member.role != "pan" or reading.bands):
+            layers[member.role] = imagery(file, reading, member)
+    return Scene(name, _stem(group), tuple(layers.values()), (), reading.pixel_size)
+
+
+def _covering(scene: Scene, surfaces: list[Layer]) -> tuple[Layer, ...]:
+    """The DSM files for a scene: those that bear its numbers first, then whichever lie on its ground."""
+
+    def numbers(stem: str) -> list[int]:
+        return [int(number) for number in re.findall(r"\d+", stem)]
+
+    namesakes = [layer for layer in surfaces if layer.file.stem.casefold() == scene.stem.casefold()]
+    namesakes = namesakes or [layer for layer in surfaces if numbers(layer.file.stem) == numbers(scene.stem) != []]
+    placed = [layer for layer in surfaces if layer.file.grid.georeferenced and scene.grid.georeferenced]
+    found = [
+        layer
+        for layer in dict.fromkeys(surfaces if len(surfaces) == 1 else namesakes + placed)
+        if (box := footprint(layer.file.grid, scene.grid, layer.file.name)) and box.overlap(scene.grid.box)
+    ]
+    if not found:
+        raise RssegError(f"No file given with --dsm covers {scene.name}.")
+    return tuple(found)
