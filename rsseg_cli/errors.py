@@ -11,6 +11,18 @@ class UsageError(RssegError):
     """Options that make no sense, alone or together."""
 
 
+class DamagedFile(RssegError):
+    """A raster that opened, but whose pixels cannot all be read."""
+
+    def __init__(self, message: str, path: str) -> None:
+        super().__init__(message, path)
+        self.message = message
+        self.path = path
+
+    def __str__(self) -> str:
+        return self.message
+
+
 class BatchError(RssegError):
     """Some inputs of a batch failed. The others finished, and their outputs are in `written`."""
 

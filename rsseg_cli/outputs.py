@@ -77,11 +77,15 @@ class Workshop:
     kept: Path  # Work here survives an interruption, for the next run with the same fingerprint.
 
 
+def kept_folder(path: Path, mark: str) -> Path:
+    return path.absolute().with_name(f".{path.name}.rsseg") / f"kept-{mark}"
+
+
 @contextmanager
 def workshop(path: Path, mark: str = "", *, afresh: bool = False) -> Iterator[Workshop]:
     """Make `path` and its companions. A second run on the same path waits here for the first."""
-    home = path.absolute().with_name(f".{path.name}.rsseg")
-    shop = Workshop(home / "drafts", home / f"kept-{mark}")
+    kept = kept_folder(path, mark)
+    home, shop = kept.parent, Workshop(kept.with_name("drafts"), kept)
     with _locked(home, path):
         try:
             for folder in home.iterdir():
@@ -109,7 +113,7 @@ def publish(drafts: Path, folder: Path, last: str = "") -> None:
 def _locked(home: Path, path: Path) -> Iterator[None]:
     from filelock import FileLock
 
-    lock = FileLock(home / "lock")
+    lock = FileLock(home / "lock", thread_local=False)
     while not lock.is_locked:
         try:
             home.mkdir(parents=True, exist_ok=True)

@@ -30,7 +30,7 @@ class HaarConv(nn.Conv2d):
     def kernel(self) -> Tensor:
         """Both steps as one 2×2 kernel of stride 2."""
         weight = self.weight.reshape(self.out_channels, 4, -1).transpose(1, 2)
-        return (weight @ self.bank.reshape(4, 4)).reshape(self.out_channels, -1, 2, 2)
+        return (weight @ self.bank.reshape(4, 4)).reshape(self.out_channels, self.in_channels // 4, 2, 2)
 
     def forward(self, x: Tensor) -> Tensor:
         return F.conv2d(even(x), self.kernel(), self.bias, stride=2)

@@ -66,6 +66,7 @@ class MFR(nn.Module):
             kernel = kernel + F.pad(wide[position], (column, 1 - column, row, 1 - row))
         biases = torch.cat([self.wide.get_parameter("bias"), self.point.get_parameter("bias")])
         bias = (cell.sum((0, 1)) * biases).sum(1) + self.haar.get_parameter("bias")
+        kernel = kernel.reshape(channels, self.wide.in_channels, 2 * radius + 2, 2 * radius + 2)  # so ONNX knows it
         return F.conv2d(x, kernel, bias, stride=2, padding=radius)
 
     def _ascend(self, m: Tensor, x: Tensor) -> Tensor:
@@ -73,6 +74,6 @@ class MFR(nn.Module):
             return self.restore(torch.cat([up(self.join(m), x), x], 1))
         channels = self.join.out_channels
         of_m, of_x = self.restore.weight[:, :channels].flatten(1), self.restore.weight[:, channels:]
-        kernel = (of_m @ self.join.weight.flatten(1))[..., None, None]
+        kernel = (of_m @ self.join.weight.flatten(1)).reshape(channels, 2 * channels, 1, 1)
         bias = (of_m * self.join.get_parameter("bias")).sum(1) + self.restore.get_parameter("bias")
         return F.conv2d(x, of_x, bias) + up(F.conv2d(m, kernel), x)

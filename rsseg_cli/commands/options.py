@@ -49,6 +49,9 @@ Unlabelled = Annotated[
     str | None, Option(metavar="ignore|background", help="What ground without a label is. Default: ignore.")
 ]
 Aoi = Annotated[Path | None, Option(metavar="VECTOR", help="Polygons that limit the work.")]
+Combo = Annotated[
+    str | None, Option(metavar="3C|4C|6C-1|6C-2|6C-3|6C-4|9C", help="A band combination of the HAE-RNet paper.")
+]
 Device = Annotated[str, Option(metavar="auto|cpu|cuda|cuda:N|mps", help="Where the network runs.")]
 Res = Annotated[
     str | None, Option(metavar="METRES|native", help="The ground resolution at which the network works.")
@@ -61,3 +64,8 @@ def key_values(items: list[str] | None) -> dict[str, str]:
         if "=" not in item:
             raise UsageError(f"{item!r} is not of the form KEY=VALUE.")
     return dict(item.split("=", 1) for item in items or ())
+
+
+def print_path(path: Path) -> None:
+    """At once, so that the next command of a pipeline can start on it."""
+    print(path, flush=True)

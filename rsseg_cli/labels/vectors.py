@@ -65,6 +65,9 @@ class Area(Shapes):
         if not len(self.layer.shapes) or shapely.get_dimensions(self.layer.shapes).min() < 2:
             raise RssegError(f"{path} must hold polygons, and only polygons, to be an area of interest.")
 
+    def touches(self, grid: Grid, box: Box) -> bool:
+        return bool(shapely.intersects(self.near(grid, box)[1], shapely.box(0, 0, *box.shape[::-1])).any())
+
     def mask(self, grid: Grid, box: Box) -> np.ndarray:
         return self.burn(grid, box, np.ones(len(self.layer.shapes), int), 0) > 0
 

@@ -1,11 +1,13 @@
 """Adjoining scenes as one image."""
 
+import copy
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
 
+from rsseg_cli.errors import RssegError
 from rsseg_cli.raster import ground, stretch
 from rsseg_cli.raster.align import Pixels, nothing
 from rsseg_cli.raster.grid import Box, Grid
@@ -47,6 +49,14 @@ class Canvas:
     @cached_property
     def scaling(self) -> tuple[Units, dict[str, Scaling]]:
         return stretch.decide(self.scenes)
+
+    def around(self, box: Box) -> "Canvas":
+        """The same canvas with only the scenes that touch a box, which is less to send to a worker."""
+        part = copy.copy(self)
+        part.scaling, part.pixel_size = self.scaling, self.pixel_size
+        kept = self.places.touching(box) or [0]
+        part.scenes, part.places = [self.scenes[n] for n in kept], Places([self.places.boxes[n] for n in kept])
+        return part
 
     def dtype(self, roles: Sequence[str]) -> str:
         return self.scenes[0].dtype(roles)
@@ -103,6 +113,20 @@ def adjoining(scenes: Sequence[Scene]) -> list[Canvas]:
         canvases += [Canvas(group) for group in _connected(members)]
     order = {scene: position for position, scene in enumerate(scenes)}
     return sorted(canvases, key=lambda canvas: order[canvas.scenes[0]])
+
+
+def joined(scenes: Sequence[Scene]) -> Canvas:
+    """All the scenes as one, whether they touch or not."""
+    first = scenes[0]
+    for scene in scenes[1:]:
+        if not (scene.grid.georeferenced and first.grid.georeferenced and first.grid.box_of(scene.grid)):
+            raise RssegError(
+                f"{scene.name} is not on the grid of {first.name}: it lacks georeferencing, or its CRS, pixel size "
+                "or alignment differs. Map the files one by one, then join the maps with `rsseg mosaic --warp`."
+            )
+        if kind_of(scene) != kind_of(first):
+            raise RssegError(f"{scene.name} and {first.name} differ in their bands, bit depth or scaling.")
+    return Canvas(scenes)
 
 
 def _connected(members: list[tuple[Scene, Box]]) -> list[list[Scene]]:

@@ -16,7 +16,7 @@ from rasterio.errors import RasterioError
 from rasterio.io import DatasetReader
 from rasterio.windows import Window
 
-from rsseg_cli.errors import RssegError
+from rsseg_cli.errors import DamagedFile, RssegError
 from rsseg_cli.raster.grid import Box, Grid
 from rsseg_cli.raster.opening import is_url, open_raster, public, reason, settings, vrt_sources
 
@@ -47,7 +47,8 @@ def _rest(token: str, dataset: DatasetReader) -> None:
 class RasterFile:
     """Holds no handle, so it can be pickled, and read from any thread."""
 
-    path: str
+    path: str  # absolute, or a URL
+    name: str  # as the user wrote it, for messages
     grid: Grid
     dtype: str
     nodata: float | None
@@ -73,7 +74,8 @@ class RasterFile:
                 raise RssegError(f"{public(path)} has a geotransform that gives its pixels no size.")
             flags = dataset.mask_flag_enums[0]
             file = cls(
-                path=path,
+                path=path if is_url(path) else str(Path(path).absolute()),
+                name=public(path),
                 grid=grid,
                 dtype=np.result_type(*dataset.dtypes).name,
                 nodata=dataset.nodata,
@@ -89,10 +91,6 @@ class RasterFile:
             )
         _rest(file.token, dataset)
         return file
-
-    @property
-    def name(self) -> str:
-        return public(self.path)
 
     @property
     def stem(self) -> str:
@@ -115,7 +113,8 @@ class RasterFile:
         except RasterioError as error:
             dataset.close()
             cause = reason(error).replace(self.path, self.name)
-            raise RssegError(f"{self.name} is damaged or truncated: {cause}. Fetch or export it again.") from error
+            message = f"{self.name} is damaged or truncated: {cause}. Fetch or export it again."
+            raise DamagedFile(message, self.path) from error
         _rest(self.token, dataset)
 
     def read(self, box: Box, indexes: Sequence[int]) -> tuple[np.ndarray, np.ndarray | None]:

@@ -77,7 +77,10 @@ def _joined(parts: list[Array], axis: int) -> Array:
 
 
 def read_zoomed(canvas: Canvas, box: Box, zoom: Zoom, roles: Sequence[str]) -> Pixels:
-    """A box of the canvas at the working resolution, with any heights measured from the local ground."""
+    """A box of the canvas at the working resolution, with any heights measured from the local ground.
+
+    `valid` is None only if every pixel that went into the box was valid.
+    """
     if "dsm" not in roles:
         return _zoomed(lambda part: canvas.read(part, roles), canvas.grid.box, box, zoom)
     from scipy import ndimage
@@ -101,13 +104,13 @@ def read_zoomed(canvas: Canvas, box: Box, zoom: Zoom, roles: Sequence[str]) -> P
 def _zoomed(read: Callable[[Box], Pixels], limit: Box, box: Box, zoom: Zoom) -> Pixels:
     if zoom == (1, 1):
         return read(box)
-    result = None
+    result, clean = None, True
     rows = max(_RUN, int(_READ * zoom[0] * zoom[1] / box.shape[1]) // _RUN * _RUN)
     columns = max(_RUN, int(_CHUNK * zoom[0] * zoom[1] / (2 * _RUN)) // _RUN * _RUN)
     for band in box.split(rows, box.shape[1]):
         held = reach(band, zoom, limit)
         values, valid = read(held)
-        result = result or nothing(len(values), box, values.dtype)
+        result, clean = result or nothing(len(values), box, values.dtype), clean and valid is None
         for part in band.split(2 * _RUN, columns):
             source = reach(part, zoom, limit)
             stored, mask = values[:, *source.within(held)], None if valid is None else valid[source.within(held)]
@@ -122,4 +125,4 @@ def _zoomed(read: Callable[[Box], Pixels], limit: Box, box: Box, zoom: Zoom) -> 
             result.values[:, *part.within(box)] = cast(mean, values.dtype)
             result.mask[part.within(box)] = covered
     assert result is not None
-    return Pixels(result.values, None) if result.mask.all() else result
+    return Pixels(result.values, None) if clean else result

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from rsseg_cli.console import log
-from rsseg_cli.errors import BatchError, RssegError
+from rsseg_cli.errors import BatchError, RssegError, UsageError
 from rsseg_cli.raster import products
 from rsseg_cli.raster.align import footprint
 from rsseg_cli.raster.file import RasterFile
@@ -56,7 +56,7 @@ class Failures:
         pass
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
-        if caught := type(error) is RssegError:
+        if caught := isinstance(error, RssegError) and not isinstance(error, UsageError):
             self.messages.append(str(error))
         return caught
 

@@ -40,7 +40,7 @@ def decide(scenes: Sequence[Scene]) -> tuple[Units, dict[str, Scaling]]:
         bits = first.layers[0].file.bits
         full = 2**bits - 1 if bits and stored.dtype.kind != "f" else _full_scale(stored)
         units = "reflectance" if full == 1 else "counts"
-        scaling |= dict.fromkeys(optical, Scaling(1 / full))
+        scaling |= dict.fromkeys(optical, Scaling(1 / full, full=full))
     if not stored.size:
         return units, scaling
     physical = {role: band * scaling[role].scale + scaling[role].offset for role, band in zip(optical, stored.astype(float), strict=True)}

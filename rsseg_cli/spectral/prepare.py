@@ -23,7 +23,7 @@ class Standardised(Protocol):
 def for_model(scaling: Mapping[str, Scaling], units: Units) -> dict[str, Scaling]:
     """A scene's scaling, as a model trained on these units needs it."""
     if units == "counts":
-        return {role: band if role == "dsm" else Scaling() for role, band in scaling.items()}
+        return {role: Scaling(band.scale * band.full, band.offset) for role, band in scaling.items()}
     return {role: band if units == "picture" else Scaling(*band[:2]) for role, band in scaling.items()}
 
 
@@ -48,7 +48,7 @@ def channel(name: str, bands: Mapping[str, Array], scaling: Mapping[str, Scaling
     xp = array_namespace(value)
     if name in INDICES:
         return value if name == "dvi" else xp.clip(xp.where(xp.isnan(value), 0, value), -_LIMIT, _LIMIT)
-    if name in scaling and scaling[name][2:] != (1, 0):
+    if name in scaling and (scaling[name].gain, scaling[name].bias) != (1, 0):
         return xp.clip(value * scaling[name].gain + scaling[name].bias, 0, 1)
     return value
 

@@ -13,3 +13,4 @@ class Scaling(NamedTuple):
     offset: float = 0.0
     gain: float = 1.0
     bias: float = 0.0
+    full: float = 1.0  # where the unit is unknown, the count that a physical 1 stands for

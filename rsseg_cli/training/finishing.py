@@ -1,0 +1,129 @@
+"""From a trained network to its model file. Every score comes from the weights as they are stored."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from scipy.optimize import minimize_scalar
+from scipy.special import logsumexp
+
+from rsseg_cli import __version__
+from rsseg_cli.assessment.scores import scores
+from rsseg_cli.assessment.text import class_table
+from rsseg_cli.console import log
+from rsseg_cli.legend import Legend
+from rsseg_cli.modelfile import graph, store
+from rsseg_cli.modelfile.card import Card
+from rsseg_cli.modelfile.network import weights_of
+from rsseg_cli.spectral.scaling import Units
+from rsseg_cli.training import plots, precision
+from rsseg_cli.training.examples import Example
+from rsseg_cli.training.loop import Trainer
+from rsseg_cli.training.validation import Forward, Validation, View
+from rsseg_models import cost
+
+_CALIBRATION_PIXELS = 2**20
+_COMPARED_VIEWS = 48
+_PIXELS_PER_VIEW = 2000  # for fitting the temperature
+
+
+def finish(
+    path: Path,
+    mark: str,
+    trainer: Trainer,
+    validation: Validation,
+    legend: Legend,
+    units: Units,
+    started_from: str,
+    examples: Sequence[Example],
+) -> None:
+    recipe, channels = trainer.recipe, validation.channels
+    assert recipe.model and recipe.window
+    network = trainer.average.to("cpu", memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+    tensors = store.packed(weights_of(network)) if recipe.pack else weights_of(network)
+    weights = store.unpacked(tensors)
+    network.load_state_dict({name: torch.from_numpy(np.asarray(value)) for name, value in weights.items()})
+    stored, bound, exact, fixed = precision.exported(network, weights, len(channels), validation.side)
+    calibration = [validation.views[0].inputs(channels, validation.side)] if fixed else _training_crops(trainer)
+    ranges = graph.measure_ranges(bound, calibration)
+    compared = precision.comparisons(bound, exact, ranges, validation, validation.sample(_COMPARED_VIEWS), legend)
+    safe = [name for name, comparison in compared.items() if precision.is_safe(comparison)]
+    safe += ["bf16"] * (safe == ["int8"] and "bf16" in precision.fast_precisions())  # int8 ran with bf16 round it.
+
+    optional = [channel.name for channel in channels if channel.optional]
+    results: dict[str, Any] = {}
+    for without in [[], optional] if optional else [[]]:
+        views = [view for view in validation.views if not without or set(without) <= set(view.chip.roles)]
+        for source, counts in validation.run(exact, views, without).items():
+            name = "validation" + f", {recipe.data[source].name}" * (len(recipe.data) > 1)
+            results[name + f", without {','.join(without)}" * bool(without)] = scores(counts, legend)
+    first = [view for view in validation.views if view.chip.example.source == validation.views[0].chip.example.source]
+    first = first[:: -(-len(first) // _COMPARED_VIEWS)]
+    resolution = (recipe.res, max(recipe.res, recipe.coarsest or 0)) if isinstance(recipe.res, float) else None
+    window = validation.side if fixed else recipe.predict_window or (768 if network.stride > 1 else 512)
+    card = Card(
+        rsseg=__version__,
+        architecture=recipe.model,
+        settings=recipe.settings,
+        parameters=cost.parameters(network),
+        gmac=round(cost.macs(network, len(channels), 1024) / 1e9, 2),
+        channels=tuple(channels),
+        units=units,
+        resolution=resolution,
+        window=window,
+        overlap=min(recipe.predict_overlap, window // 4),
+        stride=network.stride,
+        multiple=network.multiple,
+        fixed_window=fixed,
+        classes=legend,
+        temperature=_temperature(exact, validation, first),
+        safe_precisions=tuple(safe),
+        started_from=started_from,
+        recipe=_shareable(recipe.model_dump(mode="json", exclude={"about"})) | {"steps_done": trainer.history.step},
+        data=tuple(
+            f"{data.name}: {sum(example.source == source for example in examples)} scenes"
+            for source, data in enumerate(recipe.data)
+        ),
+        scores=results | {"precisions": compared},
+        about=recipe.about,
+    )
+    store.save(path, card, tensors, stored, ranges, mark)
+    plots.curves(path.with_name(f"{path.stem}_curves.png"), trainer.history)
+    plots.predictions(path.with_name(f"{path.stem}_validation.png"), exact, validation, first, legend)
+    name, headline = next(iter(results.items()))
+    log.info("\nScores on %s:\n%s", name, class_table(headline))
+
+
+def _shareable(recipe: dict[str, Any]) -> dict[str, Any]:
+    """A model file gets passed on, so it names no folder of the machine that made it."""
+    return recipe | {"teacher": recipe["teacher"] and Path(recipe["teacher"]).name}
+
+
+def _training_crops(trainer: Trainer) -> list[np.ndarray]:
+    """Augmented crops, whose spread prepares the int8 ranges for imagery unlike the training set."""
+    crops: list[np.ndarray] = []
+    while sum(crop[:, 0].size for crop in crops) < min(_CALIBRATION_PIXELS, 256 * trainer.batches.sampler.window**2):
+        batch = trainer.batches.at(len(crops), rank=trainer.team.size).inputs.cpu().contiguous().numpy()
+        side = batch.shape[-1] // trainer.average.multiple * trainer.average.multiple
+        crops += [part[..., :side, :side].copy() for part in np.array_split(batch, max(1, len(batch) // 4))]
+    return crops
+
+
+def _temperature(forward: Forward, validation: Validation, views: Sequence[View]) -> float:
+    """The divisor of the logits under which the validation labels are most likely (Guo et al. 2017)."""
+    rng = np.random.default_rng(0)
+    logits, allowed = [], []
+    for view in views:
+        labelled = np.flatnonzero(view.target)
+        chosen = rng.choice(labelled, min(len(labelled), _PIXELS_PER_VIEW), replace=False)
+        found = validation.logits(forward, view)
+        logits.append(found.reshape(len(found), -1)[:, chosen].T)
+        allowed.append(validation.sets[view.target.ravel()[chosen]])
+    z, mask = np.concatenate(logits), np.concatenate(allowed)
+
+    def surprise(temperature: float) -> float:
+        return float(np.mean(logsumexp(z / temperature, 1) - logsumexp(np.where(mask, z / temperature, -np.inf), 1)))
+
+    return round(float(minimize_scalar(surprise, bounds=(0.5, 5), method="bounded", options={"xatol": 0.01}).x), 2)

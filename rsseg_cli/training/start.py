@@ -1,0 +1,79 @@
+"""The weights that a run starts from."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+import rsseg_models
+from rsseg_cli.errors import RssegError, UsageError
+from rsseg_cli.legend import Legend, name_key
+from rsseg_cli.spectral.table import INDICES, RGB
+from rsseg_models import Network
+from rsseg_models.encoder import Encoder, backbone
+
+
+def build(architecture: str, channels: int, classes: int, settings: Mapping[str, Any]) -> Network:
+    try:
+        return rsseg_models.create(architecture, channels, classes, **settings)
+    except (ValueError, TypeError) as error:
+        raise UsageError(str(error)) from error
+
+
+def imagenet(network: Network, tag: str | None) -> tuple[dict[str, Tensor], str]:
+    """The encoder's pretrained weights under the network's own names, and what they are called."""
+    encoder = getattr(network, "encoder", None)
+    if not isinstance(encoder, Encoder):
+        raise UsageError("This network has no pretrained encoder. Use --init random.")
+    name = f"{encoder.name}.{tag}" if tag else encoder.name
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    try:
+        weights = backbone(name, 3, pretrained=True).state_dict()
+    except Exception as error:  # The hub's client raises many kinds.
+        raise RssegError(f"The ImageNet weights of {name} could not be fetched: {error}. --init shipped needs no network.") from error
+    return {f"encoder.body.{key}": value for key, value in weights.items()}, name
+
+
+def adopt(
+    network: Network,
+    architecture: str,
+    settings: Mapping[str, Any],
+    weights: Mapping[str, Tensor],
+    channels: tuple[Sequence[str], Sequence[str]],
+    legends: tuple[Legend, Legend],
+) -> None:
+    """Copy what fits. Filters follow their band's role, and the head's rows their class's name; pairs are old, new."""
+    with torch.device("meta"):
+        other = build(architecture, len(channels[1]) + 1, len(legends[1]) + 1, settings).state_dict()
+    old_rows = {name_key(category.name): row for row, category in enumerate(legends[0])}
+    copied = 0
+    for name, own in network.state_dict().items():
+        if (old := weights.get(name)) is None:
+            continue
+        if own.ndim > 1 and own.shape[1] != other[name].shape[1] and old.shape[::2] == own.shape[::2]:
+            own.copy_(_by_role(old, *channels))
+        elif own.ndim and own.shape[0] != other[name].shape[0]:
+            for row, category in enumerate(legends[1]):
+                if old.shape[1:] == own.shape[1:] and name_key(category.name) in old_rows:
+                    own[row] = old[old_rows[name_key(category.name)]]
+        elif old.shape == own.shape:
+            own.copy_(old)
+            copied += 1
+    if not copied:
+        raise RssegError(f"None of the starting weights fit this {architecture}. Use --init imagenet or --init random.")
+
+
+def _by_role(filters: Tensor, old: Sequence[str], new: Sequence[str]) -> Tensor:
+    """Bands that the old network never saw start at zero, but share the filters of any colour that is now missing."""
+    result = filters.new_zeros(filters.shape[0], len(new), *filters.shape[2:])
+    for position, role in enumerate(new):
+        if role in old:
+            result[:, position] = filters[:, old.index(role)]
+    optical = [position for position, role in enumerate(new) if role != "dsm" and role not in INDICES]
+    heirs = [position for position in optical if new[position] not in old] or optical or list(range(len(new)))
+    for position, role in enumerate(old):
+        if role in RGB and role not in new:
+            result[:, heirs] += filters[:, position, None] / len(heirs)
+    return result
