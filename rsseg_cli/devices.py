@@ -30,7 +30,12 @@ def devices(choice: str) -> list[str]:
 
 
 def _has_nvidia_driver() -> bool:
-    files = ["/proc/driver/nvidia/version", "/dev/nvidiactl", "/dev/dxg", f"{os.environ.get('SYSTEMROOT')}/System32/nvcuda.dll"]
+    files = [
+        "/proc/driver/nvidia/version",
+        "/dev/nvidiactl",
+        "/dev/dxg",
+        f"{os.environ.get('SYSTEMROOT')}/System32/nvcuda.dll",
+    ]
     return any(Path(file).exists() for file in files)
 
 

@@ -18,6 +18,11 @@ class Category:
     colour: str
 
     @property
+    def named(self) -> bool:
+        """A class without a name goes by its code or its colour."""
+        return self.name not in (str(self.code), self.colour)
+
+    @property
     def rgb(self) -> tuple[int, int, int]:
         red, green, blue = bytes.fromhex(self.colour[1:])
         return red, green, blue

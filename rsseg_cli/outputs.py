@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 import shutil
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -13,12 +14,21 @@ from pathlib import Path
 from rsseg_cli import __version__
 from rsseg_cli.errors import RssegError, UsageError
 
-_STALE = (".aux.xml", ".ovr", ".msk")  # Left from an earlier file, these would override the new one.
+MARK = "RSSEG_FINGERPRINT"
+_STALE = (".aux.xml", ".ovr", ".msk", "-wal", "-shm")  # Left from an earlier file, these would override the new one.
 
 
 def fingerprint(*parts: object) -> str:
     text = json.dumps([__version__, *parts], default=str, sort_keys=True)
     return hashlib.sha256(text.encode()).hexdigest()[:32]
+
+
+def mark_in_text(path: Path) -> str | None:
+    """The fingerprint of a file that has it in plain text near its start."""
+    with suppress(OSError), path.open("rb") as file:
+        found = re.search(rf"{MARK}=(\w{{32}})".encode(), file.read(2**16))
+        return found and found[1].decode()
+    return None
 
 
 def is_folder(output: str | Path) -> bool:
@@ -101,9 +111,24 @@ def workshop(path: Path, mark: str = "", *, afresh: bool = False) -> Iterator[Wo
             shutil.rmtree(shop.drafts, ignore_errors=True)
 
 
+def produce(
+    path: Path, mark: str, read_mark: Callable[[Path], str | None], overwrite: bool, write: Callable[[Path], object]
+) -> Path:
+    """Have `write` make a draft of `path`, unless that already holds this result."""
+    if not finished(path, mark, read_mark, overwrite):
+        with workshop(path) as shop:
+            if not finished(path, mark, read_mark, overwrite):  # Another run may have just made it.
+                write(shop.drafts / path.name)
+    return path
+
+
 def publish(drafts: Path, folder: Path, last: str = "") -> None:
     names = sorted((file.name for file in drafts.iterdir()), key=lambda name: name == last)
-    for stale in {name + suffix for name in names for suffix in _STALE}.difference(names):
+    sidecars = {name + suffix for name in names for suffix in _STALE}
+    sidecars |= {
+        name[:-3] + suffix for name in names if name.endswith(".shp") for suffix in ("prj", "qix", "sbn", "sbx")
+    }
+    for stale in sidecars.difference(names):
         (folder / stale).unlink(missing_ok=True)
     for name in names:
         (drafts / name).replace(folder / name)

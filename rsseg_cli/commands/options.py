@@ -1,7 +1,8 @@
 """Options that several verbs share, defined once."""
 
+import json
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -13,6 +14,7 @@ _WRITING = "Writing"
 Scenes = Annotated[
     list[str], Argument(metavar="SCENE...", help="Files, folders, URLs, or - for a list of paths on standard input.")
 ]
+Map = Annotated[str, Argument(metavar="MAP", help="A class map, or - for its path on standard input.")]
 Bands = Annotated[
     str | None,
     Option(
@@ -29,11 +31,15 @@ Scale = Annotated[float | None, Option(help="Reflectance = value × scale + offs
 Offset = Annotated[float | None, Option(help="See --scale.", rich_help_panel=_READING)]
 PixelSize = Annotated[
     float | None,
-    Option(metavar="METRES", help="Ground size of a pixel, for files without georeferencing.", rich_help_panel=_READING),
+    Option(
+        metavar="METRES", help="Ground size of a pixel, for files without georeferencing.", rich_help_panel=_READING
+    ),
 ]
 Output = Annotated[
     str | None,
-    Option("--output", "-o", metavar="OUT", help="A file, or DIR/ to keep each input's stem.", rich_help_panel=_WRITING),
+    Option(
+        "--output", "-o", metavar="OUT", help="A file, or DIR/ to keep each input's stem.", rich_help_panel=_WRITING
+    ),
 ]
 Overwrite = Annotated[
     bool, Option("--overwrite", help="Compute afresh and replace existing outputs.", rich_help_panel=_WRITING)
@@ -53,9 +59,7 @@ Combo = Annotated[
     str | None, Option(metavar="3C|4C|6C-1|6C-2|6C-3|6C-4|9C", help="A band combination of the HAE-RNet paper.")
 ]
 Device = Annotated[str, Option(metavar="auto|cpu|cuda|cuda:N|mps", help="Where the network runs.")]
-Res = Annotated[
-    str | None, Option(metavar="METRES|native", help="The ground resolution at which the network works.")
-]
+Res = Annotated[str | None, Option(metavar="METRES|native", help="The ground resolution at which the network works.")]
 
 
 def key_values(items: list[str] | None) -> dict[str, str]:
@@ -69,3 +73,11 @@ def key_values(items: list[str] | None) -> dict[str, str]:
 def print_path(path: Path) -> None:
     """At once, so that the next command of a pipeline can start on it."""
     print(path, flush=True)
+
+
+def without_json(arguments: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in arguments.items() if name != "json"}
+
+
+def as_json(value: object) -> str:
+    return json.dumps(value, indent=2, allow_nan=False)

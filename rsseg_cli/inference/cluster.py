@@ -66,7 +66,9 @@ class Cluster:
         try:
             self.client.wait_for_workers(1, timeout=seconds)
         except TimeoutError as error:
-            raise RssegError(f"The scheduler at {self.address} has no workers. Start them with `dask worker`.") from error
+            raise RssegError(
+                f"The scheduler at {self.address} has no workers. Start them with `dask worker`."
+            ) from error
 
     def _check_versions(self) -> None:
         def version() -> str:  # Sent by value, so that it runs on a worker without rsseg too.
@@ -77,7 +79,9 @@ class Cluster:
 
         for worker, theirs in self.client.run(version).items():
             if theirs != f"rsseg {rsseg_cli.__version__}":
-                raise RssegError(f"The worker {worker} has {theirs}, but this is rsseg {rsseg_cli.__version__}. Install the same.")
+                raise RssegError(
+                    f"The worker {worker} has {theirs}, but this is rsseg {rsseg_cli.__version__}. Install the same."
+                )
 
     def run(self, blocks: Sequence[Block]) -> Iterator[Piece]:
         from distributed import KilledWorker, wait
@@ -88,7 +92,9 @@ class Cluster:
         while True:
             for task in islice(tasks, 2 * slots - len(flying)):
                 sent = [_portable(block) for block in task]
-                flying[self.client.submit(_compute, self.order, sent, key=f"rsseg-{uuid.uuid4().hex}", retries=1)] = task
+                flying[self.client.submit(_compute, self.order, sent, key=f"rsseg-{uuid.uuid4().hex}", retries=1)] = (
+                    task
+                )
             if not flying:
                 return
             try:
@@ -101,7 +107,9 @@ class Cluster:
                 try:
                     pieces = future.result()
                 except KilledWorker as error:
-                    raise RssegError("Workers keep dying on one block. Give them more memory, then run again.") from error
+                    raise RssegError(
+                        "Workers keep dying on one block. Give them more memory, then run again."
+                    ) from error
                 yield from (Piece(task[number].job, cell, decode(data)) for number, cell, data in pieces)
 
 
@@ -131,7 +139,9 @@ def _portable(block: Block) -> Block:
     heights = 2 * GROUND_RADIUS / min(job.canvas.pixel_size or (1,))
     first, last = block.cells[0], block.cells[-1]
     box = Box(first.top, min(cell.left for cell in block.cells), last.bottom, max(cell.right for cell in block.cells))
-    return Block(replace(job, canvas=job.canvas.around(box.grown(math.ceil(reach / min(job.zoom) + heights)))), block.cells)
+    return Block(
+        replace(job, canvas=job.canvas.around(box.grown(math.ceil(reach / min(job.zoom) + heights)))), block.cells
+    )
 
 
 @lru_cache(maxsize=1)

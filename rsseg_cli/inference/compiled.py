@@ -97,7 +97,9 @@ def _compiled(model: Model, precision: str, lanes: int) -> ov.CompiledModel:
         return compiled
     try:
         bound = graph.bind(*model.contents())
-        compiled = core().compile_model(graph.quantised(bound, model.ranges) if precision == "int8" else bound, "CPU", config)
+        compiled = core().compile_model(
+            graph.quantised(bound, model.ranges) if precision == "int8" else bound, "CPU", config
+        )
     except (ValueError, TypeError, RuntimeError) as error:
         raise RssegError(f"{model.path} is refused: {error}.") from error
     draft = folder / f"{uuid.uuid4().hex}.blob"

@@ -7,13 +7,13 @@ from contextlib import contextmanager, nullcontext
 
 import numpy as np
 import torch
+from rsseg_models import Network
 from torch import Tensor
 
 from rsseg_cli.devices import cores
 from rsseg_cli.errors import RssegError, UsageError
 from rsseg_cli.modelfile.network import load_network
 from rsseg_cli.modelfile.store import Model
-from rsseg_models import Network
 
 _TYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 _BYTES_PER_PIXEL = 600  # a generous guess at a network's activations

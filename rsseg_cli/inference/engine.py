@@ -105,7 +105,9 @@ def _infer(backend: Backend, batch: list[_Window]) -> list[_Window]:
             job, (height, width) = window.job, window.job.lattice.box(window.index).shape
             assert window.pixels
             stored, valid = (part if part is None else lane.put(_padded(part, height, width)) for part in window.pixels)
-            inputs.append(network_input(physical(stored, job.roles, job.scaling), valid, job.scaling, job.card.channels))
+            inputs.append(
+                network_input(physical(stored, job.roles, job.scaling), valid, job.scaling, job.card.channels)
+            )
             window.pixels = None
         x = inputs[0][None] if len(inputs) == 1 else array_namespace(inputs[0]).stack(inputs)
         logits = averaged(lane.forward, x, job.settings.tta, job.card.multiple, job.card.stride)

@@ -93,7 +93,9 @@ def check_fit(scene: Scene, card: Card, res: float | str | None = None) -> None:
     scene.require(needed(card.required, scene.roles), "the model")
     numbered = [name for name in card.names if name.startswith("band")]
     if numbered and len(numbered) != sum(role.startswith("band") for role in scene.roles):
-        raise RssegError(f"{scene.name} has the bands {','.join(scene.roles)}, but the model takes {','.join(card.names)}.")
+        raise RssegError(
+            f"{scene.name} has the bands {','.join(scene.roles)}, but the model takes {','.join(card.names)}."
+        )
     working_resolution(scene, card, res)
 
 
@@ -113,7 +115,11 @@ class Job:
         units, scaling = canvas.scaling
         deep = card.units == "counts" and any(band.full > 1 for band in scaling.values())
         if card.units not in ("picture", units) and not deep:
-            fix = "Say how to get reflectance with --scale and --offset." if card.units == "reflectance" else "Train on imagery like it."
+            fix = (
+                "Say how to get reflectance with --scale and --offset."
+                if card.units == "reflectance"
+                else "Train on imagery like it."
+            )
             raise RssegError(f"{canvas.name} holds {units} values, but the model was trained on {card.units}. {fix}")
         zoom = zoom_for(canvas.pixel_size, working_resolution(canvas, card, settings.res))
         return cls(canvas, card, settings, roles, for_model(scaling, card.units), zoom)

@@ -34,7 +34,10 @@ def layout(card: Card, kind: str, tags: Mapping[str, str]) -> Layout:
 
 def blank(job: Job, cell: Box) -> Layers:
     dtype, nodata = map_type(category.code for category in job.card.classes)
-    extras = {kind: np.full((len(band_names(job.card, kind)), *cell.shape), np.nan, np.float16) for kind in job.settings.layers}
+    extras = {
+        kind: np.full((len(band_names(job.card, kind)), *cell.shape), np.nan, np.float16)
+        for kind in job.settings.layers
+    }
     return {"classes": np.full((1, *cell.shape), nodata, dtype)} | extras
 
 

@@ -91,7 +91,9 @@ class Map:
             grid = (self.scene or self.job.canvas).grid
             write = {
                 kind: writers.enter_context(
-                    raster_writer(shop.drafts / path.name, grid, layout(self.job.card, kind, self.tags), self.mark, self.options)
+                    raster_writer(
+                        shop.drafts / path.name, grid, layout(self.job.card, kind, self.tags), self.mark, self.options
+                    )
                 )
                 for kind, path in self.files.items()
             }

@@ -111,7 +111,9 @@ class _Run:
             self.failures.check()
         if bare := [scene.name for scene in fit if not scene.pixel_size]:
             more = f" and {len(bare) - 1} more" * (len(bare) > 1)
-            log.info("%s%s: no ground resolution is known, so pixels run as they are (see --pixel-size).", bare[0], more)
+            log.info(
+                "%s%s: no ground resolution is known, so pixels run as they are (see --pixel-size).", bare[0], more
+            )
         if self.area and fit and not any(self.area.touches(scene.grid, scene.grid.box) for scene in fit):
             raise RssegError(f"{self.area.name} does not overlap {fit[0].name}{' or the others' * (len(fit) > 1)}.")
         return fit
@@ -122,7 +124,9 @@ class _Run:
         for first, (group, files) in todo.items():
             identities = [(scene.identity, scene.pixel_size) for scene in group]
             core = asdict(replace(self.settings, layers=()))
-            mark = fingerprint(identities, self.model.digest, core, self.precision, self.options, self.area and self.area.stamp)
+            mark = fingerprint(
+                identities, self.model.digest, core, self.precision, self.options, self.area and self.area.stamp
+            )
             with self.failures:
                 if is_done(files, mark, self.overwrite):
                     self._announce(files)
@@ -165,7 +169,9 @@ class _Run:
                 if scene in todo:
                     files, mark = todo[scene]
                     own = None if mosaic else scene
-                    maps.append(Map(job, own, box, files, mark, fingerprint(mark, around), tags, self.options, self.overwrite))
+                    maps.append(
+                        Map(job, own, box, files, mark, fingerprint(mark, around), tags, self.options, self.overwrite)
+                    )
         return maps
 
     @cached_property
@@ -174,7 +180,9 @@ class _Run:
         if self.scheduler:
             from rsseg_cli.inference.cluster import Cluster
 
-            cluster = self.stack.enter_context(Cluster(self.scheduler, self.model, self.settings, self.device, self.precision))
+            cluster = self.stack.enter_context(
+                Cluster(self.scheduler, self.model, self.settings, self.device, self.precision)
+            )
             return cluster.run, cluster.precision
         backend = open_backend(self.model, self.settings, self.device, self.precision, lanes=self.lanes)
         return (lambda blocks: engine.run(blocks, backend)), backend.precision

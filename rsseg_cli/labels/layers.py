@@ -89,7 +89,9 @@ def read_layer(path: str | Path, field: str | None = None) -> VectorLayer:
             fields = {name: map(str.casefold, pyogrio.read_info(source, name)["fields"]) for name in layers}
             layers = [name for name in layers if field.casefold() in fields[name]] or layers
         if len(layers) != 1:
-            raise RssegError(f"{path} has {len(layers)} layers of shapes ({', '.join(layers)}). Save the one you mean alone.")
+            raise RssegError(
+                f"{path} has {len(layers)} layers of shapes ({', '.join(layers)}). Save the one you mean alone."
+            )
         about, _, geometry, columns = pyogrio.raw.read(source, layers[0], force_2d=True, datetime_as_string=True)
         metadata = pyogrio.read_info(source, layers[0])["layer_metadata"] if source.endswith(".gpkg") else None
     except (DataSourceError, DataLayerError) as error:
@@ -99,6 +101,8 @@ def read_layer(path: str | Path, field: str | None = None) -> VectorLayer:
     shapes[broken] = shapely.make_valid(shapes[broken], method="structure", keep_collapsed=False)
     usable = ~(shapely.is_missing(shapes) | shapely.is_empty(shapes))
     if broken.any() or not usable.all():
-        log.info("%s: repaired %d invalid shapes and skipped %d empty ones.", path, (broken & usable).sum(), (~usable).sum())
+        log.info(
+            "%s: repaired %d invalid shapes and skipped %d empty ones.", path, (broken & usable).sum(), (~usable).sum()
+        )
     fields = {name: column[usable] for name, column in zip(about["fields"], columns, strict=True)}
     return VectorLayer(str(path), shapes[usable], fields, about["crs"], metadata or {})

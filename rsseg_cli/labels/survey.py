@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from rsseg_cli.errors import RssegError, UsageError
 from rsseg_cli.labels.label import Label
 from rsseg_cli.labels.pairing import some
-from rsseg_cli.labels.table import ClassTable
+from rsseg_cli.labels.table import ClassTable, Side
 from rsseg_cli.legend import MAX_CLASSES, Category, Legend, default_colour, name_key
 
 BACKGROUND = Label(0, "background", "#d9d9d9")
@@ -35,10 +35,10 @@ def is_unlabelled(label: Label, found: Collection[Label]) -> bool:
     return label.colour == "#000000" and len(found) > 2 and any(other.code is None for other in found)
 
 
-def survey(found: Collection[Label], table: ClassTable | None, *, background: bool) -> Survey:
+def survey(found: Collection[Label], table: ClassTable | None, *, background: bool, side: Side = "ref") -> Survey:
     """With `background`, unlabelled ground is the class BACKGROUND."""
     if table:
-        return _by_table(found, table, background)
+        return _by_table(found, table, background, side)
     labels = [label for label in found if not is_unlabelled(label, found) and label != BACKGROUND]
     if len(labels) > 4 * MAX_CLASSES or len({label.code for label in labels}) > MAX_CLASSES:
         raise RssegError(f"The labels hold over {MAX_CLASSES} values. Are they imagery, or saved as JPEG?")
@@ -69,14 +69,16 @@ def survey(found: Collection[Label], table: ClassTable | None, *, background: bo
     return Survey(tuple(legend[code] for code in order), classes)
 
 
-def _by_table(found: Collection[Label], table: ClassTable, background: bool) -> Survey:
+def _by_table(found: Collection[Label], table: ClassTable, background: bool, side: Side) -> Survey:
     legend = table.legend
-    classes = {label: table.classes_of(label, "ref") for label in found}
+    classes = {label: table.classes_of(label, side) for label in found}
     unknown = [label for label in found if not classes[label] and not is_unlabelled(label, found)]
     unknown = [label for label in unknown if label.colour != "#000000" and label != BACKGROUND]
     # A `ref` column says exactly what counts, so whatever it leaves out is unlabelled.
-    if unknown and ("ref" not in table.listed or not any(classes.values())):
-        raise RssegError(f"The labels hold values that {table.name} does not list: {some(sorted(map(str, unknown)), 12)}.")
+    if unknown and (side == "pred" or "ref" not in table.listed or not any(classes.values())):
+        raise RssegError(
+            f"The {'map holds' if side == 'pred' else 'labels hold'} values that {table.name} does not list: {some(sorted(map(str, unknown)), 12)}."
+        )
     rest: tuple[int, ...] = ()
     if background and not (rest := table.classes_of(BACKGROUND, "ref")):
         if any(category.code == 0 for category in legend):

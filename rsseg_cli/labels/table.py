@@ -72,13 +72,17 @@ def parse_table(text: str, name: str, benchmark: bool = False) -> ClassTable:
         if not title or not title.isprintable():
             raise RssegError(f"{where}: class {code} needs a name in plain text.")
         if any(code == known.code or name_key(title) == name_key(known.name) for known in legend):
-            raise RssegError(f"{where}: {code} or {title!r} stands twice. To merge classes, list their codes under `ref`.")
+            raise RssegError(
+                f"{where}: {code} or {title!r} stands twice. To merge classes, list their codes under `ref`."
+            )
         colour = _colour(row["colour"]) if row.get("colour") else default_colour(len(legend))
         if not colour:
             raise RssegError(f"{where}: {row['colour']!r} is not a colour. Write it as #rrggbb.")
         legend.append(Category(code, title, colour))
     sides: list[Side] = ["pred", "ref"]
-    listed = {side: tuple(_keys(row[side]) for _, row in rows) for side in sides if any(row.get(side) for _, row in rows)}
+    listed = {
+        side: tuple(_keys(row[side]) for _, row in rows) for side in sides if any(row.get(side) for _, row in rows)
+    }
     return ClassTable(name, tuple(legend), listed, benchmark)
 
 
@@ -96,7 +100,9 @@ def _rows(text: str, name: str) -> list[tuple[int, dict[str, str]]]:
             for body in reader:
                 row = [cell.strip() for cell in body]
                 if any(row[len(heading) :]):
-                    raise RssegError(f"{name}, line {reader.line_num} has more cells than the heading. Quote its lists.")
+                    raise RssegError(
+                        f"{name}, line {reader.line_num} has more cells than the heading. Quote its lists."
+                    )
                 if any(row) and body != cells and not row[0].startswith("# "):
                     rows.append((reader.line_num, dict(zip(heading, row + [""] * len(heading), strict=False))))
             return rows

@@ -79,11 +79,14 @@ class VectorLabels(Shapes):
         super().__init__(read_layer(path, field))
         layer = self.layer
         usual = [key for name in _USUAL_FIELDS for key in layer.fields if key.casefold() == name]
+        usual = ["reference"] if self.sampled and "reference" in layer.fields else usual
         self.field = field or next(iter(usual), None)
         if self.field:
             found = [as_label(value) for value in layer.field(self.field)]
             if self.field == "class" and {"name", "area_m2"} <= layer.fields.keys():  # our own polygons
-                found = [label and label._replace(name=name) for label, name in zip(found, layer.fields["name"], strict=True)]
+                found = [
+                    label and label._replace(name=name) for label, name in zip(found, layer.fields["name"], strict=True)
+                ]
         else:
             found = [Label(1, Path(path).stem)] * len(layer.shapes)
         if not field:
@@ -93,11 +96,18 @@ class VectorLabels(Shapes):
         found = [label and spellings.setdefault((label.code, name_key(label.name or "")), label) for label in found]
         self.labels = list(spellings.values())
         if len(self.labels) > MAX_CLASSES:
-            raise RssegError(f"{path}: the field {self.field!r} has over {MAX_CLASSES} values, so they are not classes.")
+            raise RssegError(
+                f"{path}: the field {self.field!r} has over {MAX_CLASSES} values, so they are not classes."
+            )
         numbers = {label: number for number, label in enumerate(self.labels)}
         self.values = np.array([numbers[label] if label else BLANK for label in found], int)
         if unfilled := found.count(None):
             log.warning("%s: %d of %d shapes have no %r yet, and are left out.", path, unfilled, len(found), self.field)
+
+    @property
+    def sampled(self) -> bool:
+        """Whether these are points from `rsseg sample`, whose `class` is the map's and not the truth."""
+        return {"class", "stratum_ha"} <= self.layer.fields.keys()
 
     @property
     def points(self) -> bool:

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import rsseg_weights
+
 from rsseg_cli.errors import RssegError
 from rsseg_cli.modelfile.store import Model
 
@@ -16,7 +17,7 @@ def shipped() -> dict[str, Path]:
     return {path.stem: path for path in sorted(files, key=lambda path: path.stem)}
 
 
-def _untrained() -> dict[str, str]:
+def untrained() -> dict[str, str]:
     return _UNTRAINED | {point.name: f"from {point.value}" for point in entry_points(group="rsseg.models")}
 
 
@@ -24,8 +25,10 @@ def load(model: str | Path) -> Model:
     path = shipped().get(str(model).lower(), Path(model))
     if path.is_file():
         return Model.open(path)
-    if str(model) in _untrained():
-        raise RssegError(f"{model} ships without weights. Train it first: rsseg train IMAGES LABELS --model {model} -o FILE")
+    if str(model) in untrained():
+        raise RssegError(
+            f"{model} ships without weights. Train it first: rsseg train IMAGES LABELS --model {model} -o FILE"
+        )
     raise RssegError(f"{model} is neither a model file nor one of the shipped models: {', '.join(shipped())}.")
 
 
@@ -36,5 +39,5 @@ def summary(name: str, model: Model) -> dict[str, Any]:
 def models() -> list[dict[str, Any]]:
     """The shipped models with their cards, then the networks that have no weights yet."""
     return [summary(name, Model.open(path)) for name, path in shipped().items()] + [
-        {"name": name, "weights": False, "about": {"summary": text}} for name, text in _untrained().items()
+        {"name": name, "weights": False, "about": {"summary": text}} for name, text in untrained().items()
     ]

@@ -55,7 +55,9 @@ def measure_ranges(model: ov.Model, inputs: Iterable[np.ndarray]) -> Ranges:
     """For each convolution's input, the range whose 256 levels lose least on these samples."""
     model = model.clone()
     names = list(_quantisable(model))
-    watched = ov.Model([convolutions[0].input_value(0) for convolutions in _quantisable(model).values()], model.get_parameters())
+    watched = ov.Model(
+        [convolutions[0].input_value(0) for convolutions in _quantisable(model).values()], model.get_parameters()
+    )
     request = core().compile_model(watched, "CPU", {"INFERENCE_PRECISION_HINT": "f32"}).create_infer_request()
     rng = np.random.default_rng(0)
     samples: list[list[np.ndarray]] = [[] for _ in names]

@@ -4,13 +4,13 @@ import io
 import warnings
 
 import numpy as np
+import rsseg_models
 import torch
+from rsseg_models import Network
 from torch import Tensor, nn
 
-import rsseg_models
 from rsseg_cli.errors import RssegError
 from rsseg_cli.modelfile.store import Model
-from rsseg_models import Network
 
 
 def load_network(model: Model) -> Network:

@@ -41,7 +41,9 @@ def _sums_int8_exactly() -> bool:
     image = ops.parameter([1, 32, 4, 4], np.float32)
     low, high = np.float32(0), np.float32(1)
     weights = ops.fake_quantize(np.ones((32, 32, 1, 1), np.float32), -high, high, -high, high, 255)
-    summed = ops.convolution(ops.fake_quantize(image, low, high, low, high, 256), weights, [1, 1], [0, 0], [0, 0], [1, 1])
+    summed = ops.convolution(
+        ops.fake_quantize(image, low, high, low, high, 256), weights, [1, 1], [0, 0], [0, 0], [1, 1]
+    )
     probe = core().compile_model(ov.Model([summed], [image]), "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
     return bool(np.allclose(probe(np.ones((1, 32, 4, 4), np.float32))[0], 32, rtol=0.01))
 

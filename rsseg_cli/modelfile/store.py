@@ -47,7 +47,9 @@ class Model:
                 whole = size == file.tell() + max(entry["data_offsets"][1] for entry in header.values())
             version = json.loads(metadata["rsseg/card"])["format"]
         except (ValueError, KeyError, TypeError, AttributeError, IndexError, RecursionError) as error:
-            raise RssegError(f"{path} is not an rsseg model. Models are .safetensors files from `rsseg train`.") from error
+            raise RssegError(
+                f"{path} is not an rsseg model. Models are .safetensors files from `rsseg train`."
+            ) from error
         if not whole:
             raise RssegError(f"{path} is truncated or damaged. Copy it again.")
         if version != FORMAT:

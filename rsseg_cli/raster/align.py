@@ -30,6 +30,9 @@ class Pixels(NamedTuple):
     def empty(self) -> bool:
         return self.valid is not None and not self.valid.any()
 
+    def part(self, where: tuple[slice, ...]) -> "Pixels":
+        return Pixels(self.values[:, *where], None if self.valid is None else self.valid[where])
+
 
 def nothing(bands: int, box: Box, dtype: str | np.dtype) -> Pixels:
     return Pixels(np.zeros((bands, *box.shape), dtype), np.zeros(box.shape, bool))

@@ -25,7 +25,9 @@ class Places:
 
     def touching(self, box: Box) -> list[int]:
         top, left, bottom, right = self._edges
-        return np.flatnonzero((top < box.bottom) & (bottom > box.top) & (left < box.right) & (right > box.left)).tolist()
+        return np.flatnonzero(
+            (top < box.bottom) & (bottom > box.top) & (left < box.right) & (right > box.left)
+        ).tolist()
 
 
 class Canvas:

@@ -1,6 +1,7 @@
 """A raster of classes: codes, with or without a palette and names, or plain colours."""
 
 import json
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from xml.etree import ElementTree
@@ -12,6 +13,7 @@ from rsseg_cli.legend import MAX_CLASSES, MAX_CODE, Category, Legend, default_co
 from rsseg_cli.raster.align import Aligned, Pixels, both
 from rsseg_cli.raster.file import RasterFile
 from rsseg_cli.raster.grid import Box, Grid
+from rsseg_cli.raster.layer import FEW_VALUES, patches
 from rsseg_cli.raster.opening import is_url
 
 
@@ -20,6 +22,7 @@ class ClassMap:
     file: RasterFile
     names: dict[int, str]
     palette: dict[int, str]
+    recorded: Legend  # the classes that rsseg wrote into it
 
     @classmethod
     def of(cls, file: RasterFile) -> "ClassMap":
@@ -30,10 +33,15 @@ class ClassMap:
             with file.handle() as dataset:
                 palette = {code: hex_colour(*rgba[:3]) for code, rgba in dataset.colormap(1).items()}
         try:
-            recorded = [Category(int(c), str(n), str(rgb)) for c, n, rgb in json.loads(file.tags.get("RSSEG_CLASSES", "[]"))]
+            recorded = [
+                Category(int(c), str(n), str(rgb)) for c, n, rgb in json.loads(file.tags.get("RSSEG_CLASSES", "[]"))
+            ]
         except (ValueError, TypeError) as error:
             raise RssegError(f"{file.name} has a damaged RSSEG_CLASSES tag.") from error
-        return cls(file, {c.code: c.name for c in recorded} or _sidecar_names(file), palette)
+        if not all(0 <= c.code < MAX_CODE and re.fullmatch("#[0-9a-f]{6}", c.colour) for c in recorded):
+            raise RssegError(f"{file.name} has a damaged RSSEG_CLASSES tag.")
+        names = {c.code: c.name for c in recorded if c.named} if recorded else _sidecar_names(file)
+        return cls(file, names, palette, tuple(recorded))
 
     @property
     def grid(self) -> Grid:
@@ -86,8 +94,10 @@ class ClassMap:
         """Its named classes or, if it names none, the codes that it holds."""
         if self.coloured:
             raise RssegError(f"{self.file.name} holds colours or imagery, but a map of class codes is needed.")
-        codes = set(self.names) if "RSSEG_CLASSES" in self.file.tags else set()
-        for box in self.grid.box.split(1024, 4096) if not codes else ():
+        if self.recorded:
+            return self.recorded
+        codes: set[int] = set()
+        for box in self.grid.box.split(1024, 4096):
             values, valid = self.classes(box)
             codes.update(np.flatnonzero(np.bincount(values.ravel() if valid is None else values[0][valid])).tolist())
             if len(codes) > MAX_CLASSES:
@@ -96,6 +106,18 @@ class ClassMap:
             Category(code, self.names.get(code, str(code)), self.palette.get(code) or default_colour(code))
             for code in sorted(codes)
         )
+
+
+def holds_classes(file: RasterFile) -> bool:
+    """Whether it says so or, failing that, a sample of it has only a few whole values."""
+    if "RSSEG_KIND" in file.tags and file.count > 1 or file.colour_tags[0] == "palette":
+        return file.colour_tags[0] == "palette"
+    if file.count > 4 or (file.count > 1 and file.dtype != "uint8"):
+        return False
+    blocks = [file.read(box, range(1, file.count + 1))[0] for box in patches(file.grid.box)]
+    sample = np.concatenate([block.reshape(file.count, -1)[:, ::7] for block in blocks], 1)
+    sample = sample[:, np.isfinite(sample[0]) & (sample[0] != file.nodata)]
+    return bool((sample % 1 == 0).all()) and np.unique(sample, axis=1).shape[1] <= FEW_VALUES
 
 
 def _sidecar_names(file: RasterFile) -> dict[int, str]:

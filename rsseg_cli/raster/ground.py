@@ -1,6 +1,7 @@
 """True sizes on the ground, whatever the units and distortion of the CRS."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from rsseg_cli.raster.grid import Grid
 
 _WGS84 = CRS.from_epsg(4326)
 _RADIUS, _ECCENTRICITY2 = 6378137.0, 0.00669437999014
+_KNOTS = 65
 
 
 def on_earth(crs: CRS | None) -> bool:
@@ -52,3 +54,21 @@ def pixel_size(grid: Grid) -> tuple[float, float] | None:
 def pixel_areas(grid: Grid, rows: Any, columns: Any) -> np.ndarray:
     """The area in square metres of a pixel at each of these places."""
     return np.abs(np.linalg.det(steps(grid, rows, columns)))
+
+
+def area_finder(grid: Grid) -> Callable[[Any, Any], np.ndarray]:
+    """A quick `pixel_areas` for millions of places. It interpolates a lattice, and gives 1 on a plain picture."""
+    placed = grid if grid.georeferenced else grid.approximated() or grid
+    knots = np.meshgrid(*(np.linspace(0.5, side - 0.5, _KNOTS) for side in grid.box.shape), indexing="ij")
+    table = pixel_areas(placed, knots[0].ravel(), knots[1].ravel()).reshape(_KNOTS, _KNOTS)
+
+    def find(rows: Any, columns: Any) -> np.ndarray:
+        (down, row), (across, column) = (
+            np.modf(np.clip((at - 0.5) / max(1, side - 1) * (_KNOTS - 1), 0, _KNOTS - 1.000001))
+            for at, side in zip((rows, columns), grid.box.shape, strict=True)
+        )
+        row, column = row.astype(int), column.astype(int)
+        upper, lower = (table[r, column] * (1 - across) + table[r, column + 1] * across for r in (row, row + 1))
+        return upper * (1 - down) + lower * down
+
+    return find

@@ -17,6 +17,7 @@ from rsseg_cli.raster.file import RasterFile
 from rsseg_cli.raster.grid import Box
 
 FILL = -9999  # This and anything below it is no measurement, declared or not.
+FEW_VALUES = 48  # A band with no more than these holds classes, whose 0 is no border.
 _PATCH, _PATCHES = 128, 4  # A file is sampled by 4×4 patches of 128² pixels, corners included.
 
 
@@ -128,7 +129,12 @@ def imagery(file: RasterFile, reading: Reading, member: products.Member | None =
     if nodata is None and member and member.sensor:
         nodata = 0
     unmasked = nodata is None and not file.masked and "alpha" not in found and "RSSEG_KIND" not in file.tags
-    if unmasked and not member and _has_collar(file, blocks()):
+    if (
+        unmasked
+        and not member
+        and _has_collar(file, blocks())
+        and (file.count > 1 or len(np.unique(sample())) > FEW_VALUES)
+    ):
         nodata = 0
         notes.append("the black border taken as nodata")
 

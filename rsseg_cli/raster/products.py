@@ -11,7 +11,9 @@ from rsseg_cli.raster.roles import SENTINEL2, recognise
 _LANDSAT = re.compile(r"(L[COTE]0(\d)_L[12]\w+?)_(?:SR_)?B(\d)", re.I)
 _SENTINEL = re.compile(r"(?:(.*)[_-])?B(0[1-9]|1[0-2]|8A)(?:_\d+m)?", re.I)
 _SUFFIXED = re.compile(r"(?:(.*)[-_.])?(r|g|b|n|red|green|blue|nir)", re.I)
-_EXTRAS = re.compile(r"L[COTE]0\d_L[12]\w+_(QA|ST|SR_QA|SR_ATMOS|SR_CLOUD|B1\d|[SV][AZ]A)\w*|T\d\d\w+_(AOT|SCL|TCI|WVP|PVI)\w*")
+_EXTRAS = re.compile(
+    r"L[COTE]0\d_L[12]\w+_(QA|ST|SR_QA|SR_ATMOS|SR_CLOUD|B1\d|[SV][AZ]A)\w*|T\d\d\w+_(AOT|SCL|TCI|WVP|PVI)\w*"
+)
 _OLI = dict(enumerate(["coastal", "blue", "green", "red", "nir", "swir1", "swir2", "pan", "cirrus"], 1))
 _TM = dict(enumerate(["blue", "green", "red", "nir", "swir1", "thermal", "swir2", "pan"], 1))
 _METADATA_BYTES = 2**23
@@ -62,7 +64,9 @@ def calibration(path: str, band: Member) -> tuple[float, float, str] | None:
     try:
         scale, offset = (landsat_scaling if band.sensor == "landsat" else sentinel_scaling)(text, band.number)
     except (ValueError, ZeroDivisionError) as error:
-        raise RssegError(f"{metadata} gives no usable scaling for {Path(path).name}. Pass --scale and --offset.") from error
+        raise RssegError(
+            f"{metadata} gives no usable scaling for {Path(path).name}. Pass --scale and --offset."
+        ) from error
     return scale, offset, metadata.name
 
 

@@ -27,7 +27,10 @@ _SYNONYMS = {
     "swir2": ["swir22"],
     "dsm": ["height", "ndsm", "elevation"],
     "alpha": ["a", "mask"],
-} | {role: [] for role in ("yellow", "rededge", "greeni", "rededge1", "rededge2", "rededge3", "nir08", "vapour", "cirrus")}
+} | {
+    role: []
+    for role in ("yellow", "rededge", "greeni", "rededge1", "rededge2", "rededge3", "nir08", "vapour", "cirrus")
+}
 _KNOWN = {word: role for role, words in _SYNONYMS.items() for word in (role, *words)} | {name: name for name in INDICES}
 
 
@@ -36,7 +39,9 @@ def recognise(text: str | None, *, sentinel: bool = False) -> str | None:
     text = (text or "").lower()
     if sentinel and (number := re.match(r"b(8a|\d\d?)(?![a-z0-9])", text)):
         return SENTINEL2.get(number[1].zfill(2))
-    plain = re.sub(r"\bband[ _]*\d*|\b(sr_)?b\d+|[\d.]+(\s*-\s*[\d.]+)?\s*(nm|um|µm)\b|\b(channel|reflectance)\b", "", text)
+    plain = re.sub(
+        r"\bband[ _]*\d*|\b(sr_)?b\d+|[\d.]+(\s*-\s*[\d.]+)?\s*(nm|um|µm)\b|\b(channel|reflectance)\b", "", text
+    )
     candidates = [text, plain, re.sub(r"\(.*\)", "", plain)]
     return next((_KNOWN[word] for part in candidates if (word := re.sub(r"[^a-z0-9]", "", part)) in _KNOWN), None)
 
@@ -45,7 +50,9 @@ def parse(bands: str, count: int, name: str) -> Roles:
     """The value of --bands."""
     words = re.split(r"\s*[,;]\s*|\s+", bands.strip().lower())
     if len(words) != count:
-        raise RssegError(f"{name} has {count} bands, but --bands names {len(words)}. Give one role a band; - skips one.")
+        raise RssegError(
+            f"{name} has {count} bands, but --bands names {len(words)}. Give one role a band; - skips one."
+        )
     roles = tuple(None if word == "-" else recognise(word, sentinel=_is_sentinel(words)) or word for word in words)
     named = [role for role in roles if role]
     if not all(re.fullmatch(r"[a-z][a-z0-9_]*", role) for role in named) or len(set(named)) < len(named):
@@ -86,6 +93,8 @@ def detect(file: RasterFile, sample: Callable[[], np.ndarray]) -> tuple[Roles, s
     if count < 3:
         return tuple(roles), None, None
 
+    if "RSSEG_KIND" in file.tags:  # A tile is too small to judge what its scene left open.
+        return tuple(roles), None, "its bands had no names when rsseg wrote it"
     tags = [role if role != "alpha" else None for role in tagged[:count]]
     if all(tags.count(role) == 1 for role in RGB) and (tuple(tags[:3]) != RGB or "nir" in tags):  # Deliberate tags.
         spare = ["nir"] if count == 4 and "nir" not in tags else []

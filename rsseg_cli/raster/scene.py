@@ -47,7 +47,14 @@ class Scene:
     def identity(self) -> list[object]:
         """All that decides its pixels, for fingerprints."""
         return [
-            (layer.file.stamp, layer.file.grid.transform[:6], layer.file.grid.crs, layer.roles, layer.nodata, layer.calibration)
+            (
+                layer.file.stamp,
+                layer.file.grid.transform[:6],
+                layer.file.grid.crs,
+                layer.roles,
+                layer.nodata,
+                layer.calibration,
+            )
             for layer in (*self.layers, *self.heights)
         ]
 
@@ -66,14 +73,20 @@ class Scene:
         if first.doubt and missing != ["dsm"]:
             lines = suggestions(len(first.bands)).replace("   (", ",alpha   (" if "alpha" in first.roles else "   (")
             raise RssegError(f"{self.name}: {first.doubt}. Say which is which:{lines}")
-        fix = "Pass the heights with --dsm." if missing == ["dsm"] else "If it does hold that, name its bands with --bands."
+        fix = (
+            "Pass the heights with --dsm."
+            if missing == ["dsm"]
+            else "If it does hold that, name its bands with --bands."
+        )
         raise RssegError(
             f"{self.name} has no {', '.join(missing)}: {purpose} needs {','.join(roles)}, "
             f"and it has {','.join(self.roles)}. {fix}"
         )
 
     def source(self, roles: Sequence[str]) -> Aligned:
-        return Aligned(partial(self.read, roles=roles), self.grid, len(roles), self.dtype(roles), self.name, smooth=True)
+        return Aligned(
+            partial(self.read, roles=roles), self.grid, len(roles), self.dtype(roles), self.name, smooth=True
+        )
 
     def read(self, box: Box, roles: Sequence[str]) -> Pixels:
         """The stored values of a box inside the grid. Heights from a DSM file are in metres."""
@@ -93,6 +106,15 @@ class Scene:
             pixels = self._heights(box)
             bands["dsm"], valid = pixels.values[0], both(valid, pixels.valid)
         return Pixels(np.stack([bands[role] for role in roles], dtype=self.dtype(roles)), both(valid, lit))
+
+    def stack(self, box: Box, roles: Sequence[str]) -> Pixels:
+        """Like `read`, but a gap in the heights is NaN in that band alone."""
+        others = [role for role in roles if role != "dsm"]
+        if not 0 < len(others) < len(roles):
+            return self.read(box, roles)
+        (values, valid), heights = self.read(box, others), self.read(box, ["dsm"])
+        surface = np.where(heights.mask, heights.values[0], np.float32("nan"))
+        return Pixels(np.insert(values.astype(self.dtype(roles)), list(roles).index("dsm"), surface, axis=0), valid)
 
     def _heights(self, box: Box) -> Pixels:
         found = nothing(1, box, "float32")

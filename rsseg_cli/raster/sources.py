@@ -19,7 +19,22 @@ from rsseg_cli.raster.scene import Scene
 
 Inputs = str | Path | Iterable[str | Path]
 
-RASTERS = {".tif", ".tiff", ".jp2", ".png", ".jpg", ".jpeg", ".webp", ".bmp", ".img", ".vrt", ".ntf", ".asc", ".bil", ".bsq"}
+RASTERS = {
+    ".tif",
+    ".tiff",
+    ".jp2",
+    ".png",
+    ".jpg",
+    ".jpeg",
+    ".webp",
+    ".bmp",
+    ".img",
+    ".vrt",
+    ".ntf",
+    ".asc",
+    ".bil",
+    ".bsq",
+}
 _SIDECARS = {
     ".xml", ".ovr", ".msk", ".aux", ".tfw", ".tifw", ".pgw", ".pngw", ".jgw", ".j2w", ".wld", ".prj", ".hdr", ".rpb",
     ".imd", ".txt", ".json", ".qml", ".cpg", ".dbf", ".shx", ".gpkg", ".csv", ".md", ".lock",
@@ -42,8 +57,20 @@ def expand(inputs: Inputs, suffixes: set[str] = RASTERS) -> Iterator[tuple[str, 
             yield item, True
 
 
+def single(source: str | Path) -> str:
+    """The one file that a command takes. From a list or a folder, a map's extra layers are passed over."""
+    paths = [
+        path
+        for path, named in expand(source)
+        if named or not re.search(r"_(confidence|probabilities|edges)\.tif$", path)
+    ]
+    if len(paths) != 1:
+        raise RssegError(f"{source} gives {len(paths)} rasters, but one is needed. `rsseg mosaic` joins several.")
+    return paths[0]
+
+
 def _is_scratch(path: Path) -> bool:
-    return path.parent.name.startswith(".") and path.parent.suffix == ".rsseg"
+    return any(folder.name.startswith(".") and folder.suffix == ".rsseg" for folder in path.parents)
 
 
 @dataclass
@@ -84,10 +111,14 @@ def find_files(inputs: Inputs, kinds: frozenset[str], failures: Failures) -> lis
 
 def find_scenes(inputs: Inputs, reading: Reading, failures: Failures) -> list[Scene]:
     scenes = as_scenes(find_files(inputs, IMAGERY, failures), reading, failures)
+    tell_assumptions(scenes)
+    return scenes
+
+
+def tell_assumptions(scenes: list[Scene]) -> None:
     for note, count in Counter(note for scene in scenes for note in scene.notes).items():
         first = next(scene.name for scene in scenes if note in scene.notes)
         log.info("%s%s: %s.", first, f" and {count - 1} more" * (count > 1), note)
-    return scenes
 
 
 def as_scenes(files: list[RasterFile], reading: Reading, failures: Failures) -> list[Scene]:

@@ -43,7 +43,10 @@ def decide(scenes: Sequence[Scene]) -> tuple[Units, dict[str, Scaling]]:
         scaling |= dict.fromkeys(optical, Scaling(1 / full, full=full))
     if not stored.size:
         return units, scaling
-    physical = {role: band * scaling[role].scale + scaling[role].offset for role, band in zip(optical, stored.astype(float), strict=True)}
+    physical = {
+        role: band * scaling[role].scale + scaling[role].offset
+        for role, band in zip(optical, stored.astype(float), strict=True)
+    }
     if _is_picture([physical[role] for role in RGB if role in physical] or list(physical.values())):
         return ("reflectance" if calibrated else "picture"), scaling
     for role, band in physical.items():
@@ -71,7 +74,11 @@ def _recorded(scenes: Sequence[Scene]) -> tuple[Units, dict[str, Scaling]] | Non
     # Other tools copy tags while they change the values or the bands, and the user may state a scale.
     layer = scenes[0].layers[0]
     same = layer.file.tags.get("RSSEG_DTYPE") == layer.file.dtype and set(layer.bands) <= set(bands)
-    stated = [(bands[role][:2], known) for role, known in zip(layer.roles, layer.calibration or (), strict=False) if role in bands]
+    stated = [
+        (bands[role][:2], known)
+        for role, known in zip(layer.roles, layer.calibration or (), strict=False)
+        if role in bands
+    ]
     same = same and all(np.allclose(*pair, rtol=1e-9, atol=0) for pair in stated)
     return (units, bands) if same and units in ("picture", "reflectance", "counts") else None
 

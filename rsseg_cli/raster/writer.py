@@ -78,8 +78,8 @@ def raster_writer(
 
             def write(box: Box, pixels: Pixels) -> None:
                 window = Window(box.left, box.top, box.shape[1], box.shape[0])
-                values = pixels.values
-                if pixels.valid is not None and layout.nodata is not None:
+                values = pixels.values.astype(layout.dtype, copy=False)
+                if pixels.valid is not None and layout.nodata is not None and not layout.masked:
                     values = np.where(pixels.valid, values, values.dtype.type(layout.nodata))
                 dataset.write(values, window=window)
                 if layout.masked:
@@ -93,7 +93,7 @@ def raster_writer(
         _verify(path, mark, sparse="SPARSE_OK" in creation)
     except (RasterioError, CPLE_BaseError) as error:
         raise OSError(reason(error)) from error
-    if layout.legend:
+    if any(category.named for category in layout.legend):
         _write_names(path, layout.legend)
 
 
@@ -132,9 +132,9 @@ def _describe(dataset: Any, grid: Grid, layout: Layout, mark: str) -> None:
     if layout.legend:
         dataset.update_tags(RSSEG_CLASSES=json.dumps([astuple(category) for category in layout.legend]))
         dataset.write_colormap(1, {category.code: (*category.rgb, 255) for category in layout.legend})
-    elif layout.kind == "imagery" and tuple(layout.names[:3]) == ("red", "green", "blue"):
-        extra = [ColorInterp.undefined] * (len(layout.names) - 3)
-        dataset.colorinterp = [ColorInterp.red, ColorInterp.green, ColorInterp.blue, *extra]
+    elif layout.kind == "imagery" and {"red", "alpha"} & set(layout.names):
+        shown = ("red", "green", "blue", "alpha")
+        dataset.colorinterp = [ColorInterp[name if name in shown else "undefined"] for name in layout.names]
 
 
 def _verify(path: Path, mark: str, *, sparse: bool = False) -> None:

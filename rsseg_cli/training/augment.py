@@ -13,9 +13,7 @@ from rsseg_cli.training.recipe import Augment
 from rsseg_cli.training.sampling import Crop
 
 
-def disturbed(
-    crop: Crop, augment: Augment, tints: Mapping[int, float], rng: np.random.Generator
-) -> dict[str, Tensor]:
+def disturbed(crop: Crop, augment: Augment, tints: Mapping[int, float], rng: np.random.Generator) -> dict[str, Tensor]:
     """The crop's bands with their radiometry changed. `tints` gives the spread for rows of the targets."""
     roles = [role for role in crop.bands if role != "dsm" and role not in INDICES]
     if not roles:

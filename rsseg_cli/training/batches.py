@@ -29,7 +29,8 @@ def statistics(chips: Sequence[Chip], names: Sequence[str], optional: Sequence[s
     mean, square = sums[:, 1:].T / np.maximum(sums[:, 0], 1)
     std = np.maximum(np.sqrt(np.maximum(square - mean**2, 0)), 1e-3 * np.maximum(1, np.abs(mean)))
     return tuple(
-        Channel(name=name, mean=m, std=s, optional=name in optional) for name, m, s in zip(names, mean, std, strict=True)
+        Channel(name=name, mean=m, std=s, optional=name in optional)
+        for name, m, s in zip(names, mean, std, strict=True)
     )
 
 
@@ -45,9 +46,13 @@ class Batch:
 
 
 class Batches:
-    def __init__(self, sampler: Sampler, recipe: Recipe, channels: Sequence[Channel], legend: Legend, size: int) -> None:
+    def __init__(
+        self, sampler: Sampler, recipe: Recipe, channels: Sequence[Channel], legend: Legend, size: int
+    ) -> None:
         self.sampler, self.recipe, self.channels, self.size = sampler, recipe, channels, size
-        self.tints = {row: recipe.augment.tint[c.name] for row, c in enumerate(legend, 1) if c.name in recipe.augment.tint}
+        self.tints = {
+            row: recipe.augment.tint[c.name] for row, c in enumerate(legend, 1) if c.name in recipe.augment.tint
+        }
 
     def at(self, step: int, rank: int) -> Batch:
         rng = np.random.default_rng([self.recipe.seed, step, rank])

@@ -11,9 +11,10 @@ import numpy as np
 
 from rsseg_cli.console import progress
 from rsseg_cli.errors import RssegError
-from rsseg_cli.labels.label import BLANK, NONE, Label
+from rsseg_cli.labels.coding import meaning
+from rsseg_cli.labels.label import NONE, Label
 from rsseg_cli.labels.rasters import RasterLabels
-from rsseg_cli.labels.survey import BACKGROUND, Survey
+from rsseg_cli.labels.survey import Survey
 from rsseg_cli.raster.canvas import Canvas
 from rsseg_cli.raster.grid import Box, Grid
 from rsseg_cli.raster.resample import Zoom, read_zoomed, zoom_for
@@ -65,7 +66,9 @@ def pack(
             advance(1)
         if not chips:
             first = examples[0]
-            raise RssegError(f"{first.labels.name} labels no valid pixel of {first.scene.name}. Check that they overlap.")
+            raise RssegError(
+                f"{first.labels.name} labels no valid pixel of {first.scene.name}. Check that they overlap."
+            )
         file.flush()
         store = np.memmap(file, np.uint8, "r+")
     for chip, arrays in zip(chips, offsets, strict=True):
@@ -80,7 +83,12 @@ def _append(file: IO[bytes], array: np.ndarray) -> tuple[tuple[int, ...], np.dty
 
 
 def _cut(
-    example: Example, channels: Sequence[str], units: Units, resolution: float | None, area: "Area | None", background: bool
+    example: Example,
+    channels: Sequence[str],
+    units: Units,
+    resolution: float | None,
+    area: "Area | None",
+    background: bool,
 ) -> Iterator[Chip]:
     scene, labels = example.scene, example.labels
     canvas, zoom = Canvas([scene]), zoom_for(scene.pixel_size, resolution)
@@ -92,11 +100,15 @@ def _cut(
     extent = Box(*(round(edge * z) for edge, z in zip(extent, zoom * 2, strict=True))).grown(CONTEXT)
     extent = grid.box if background else extent.overlap(grid.box) or grid.box
     for box in extent.split(*(math.ceil(size / math.ceil(size / SIDE)) for size in extent.shape)):
-        raw = _raster_labels(labels, scene.grid, box, zoom) if isinstance(labels, RasterLabels) else labels.read(grid, box)
+        raw = (
+            _raster_labels(labels, scene.grid, box, zoom)
+            if isinstance(labels, RasterLabels)
+            else labels.read(grid, box)
+        )
         if area:
             raw = np.where(area.mask(grid, box), raw, np.int32(NONE))
         found, local = np.unique_inverse(raw)
-        meanings = [BACKGROUND if value == BLANK and background else labels.label(int(value)) for value in found]
+        meanings = [meaning(labels, int(value), background) for value in found]
         if not any(meanings):
             continue
         if len(found) > 254:
@@ -107,7 +119,9 @@ def _cut(
         present = {n: (label, int(counts[n])) for n, label in enumerate(meanings, 1) if label and counts[n]}
         if present:
             state = pixels.mask * np.uint8(HELD_OUT if example.use == "val" else TRAINING)
-            yield Chip(example, zoom, box, roles, for_model(example.scaling, units), pixels.values, state, target, present)
+            yield Chip(
+                example, zoom, box, roles, for_model(example.scaling, units), pixels.values, state, target, present
+            )
 
 
 def _raster_labels(labels: RasterLabels, grid: Grid, box: Box, zoom: Zoom) -> np.ndarray:

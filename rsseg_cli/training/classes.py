@@ -12,7 +12,9 @@ from rsseg_cli.legend import Legend
 from rsseg_cli.training.chips import HELD_OUT, TRAINING, Chip, census, number
 
 
-def settle(chips: Sequence[Chip], tables: Sequence[ClassTable | None], background: bool, command: str) -> tuple[Legend, np.ndarray]:
+def settle(
+    chips: Sequence[Chip], tables: Sequence[ClassTable | None], background: bool, command: str
+) -> tuple[Legend, np.ndarray]:
     """The legend, and the sets of classes that the chips' targets now refer to."""
     surveys = {
         source: survey(census([chip for chip in chips if chip.example.source == source]), table, background=background)
@@ -36,7 +38,8 @@ def settle(chips: Sequence[Chip], tables: Sequence[ClassTable | None], backgroun
 def announce(chips: Sequence[Chip], legend: Legend, sets: np.ndarray) -> None:
     """Show the pixels of each class before training starts."""
     training, held = (
-        sum(np.bincount(chip.target[chip.state == state], minlength=len(sets)) for chip in chips) + np.zeros(len(sets), int)
+        sum(np.bincount(chip.target[chip.state == state], minlength=len(sets)) for chip in chips)
+        + np.zeros(len(sets), int)
         for state in (TRAINING, HELD_OUT)
     )
     names = [" or ".join(legend[k].name for k in np.flatnonzero(row)) for row in sets]

@@ -58,12 +58,16 @@ def named(scene: Scene, patterns: Sequence[str]) -> bool:
     return any(fnmatch(scene.stem, pattern) for pattern in patterns)
 
 
-def gather(source: int, data: Data, images: Inputs, labels: Inputs, reading: Reading, field: str | None, use: Use) -> list[Example]:
+def gather(
+    source: int, data: Data, images: Inputs, labels: Inputs, reading: Reading, field: str | None, use: Use
+) -> list[Example]:
     found = open_labels(below(labels, data.labels), field)
     own = {Path(one.path).resolve() for one in found}
     if isinstance(images, str | Path) and Path(images).is_dir() and not data.images:
         images = [path for path, _ in expand(images) if Path(path).resolve() not in own] or images
-    scenes = [s for s in scenes_of(data, images, reading)[0] if named(s, data.train + data.val) and not named(s, data.test)]
+    scenes = [
+        s for s in scenes_of(data, images, reading)[0] if named(s, data.train + data.val) and not named(s, data.test)
+    ]
     if not scenes:
         raise RssegError(f"{images} holds none of the scenes that the recipe trains on.")
     paired = pair([s.name for s in scenes], [s.stem for s in scenes], found, below(labels, data.labels))
@@ -71,7 +75,15 @@ def gather(source: int, data: Data, images: Inputs, labels: Inputs, reading: Rea
     if any(named(scene, data.val) for scene in scenes):
         use = "train"
     return [
-        Example(source, scene, labels_of[scene], "val" if named(scene, data.val) else use, *canvas.scaling, canvas.name, place)
+        Example(
+            source,
+            scene,
+            labels_of[scene],
+            "val" if named(scene, data.val) else use,
+            *canvas.scaling,
+            canvas.name,
+            place,
+        )
         for canvas in adjoining(scenes)
         for scene, place in zip(canvas.scenes, canvas.places.boxes, strict=True)
     ]

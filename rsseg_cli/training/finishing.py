@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from rsseg_models import cost
 from scipy.optimize import minimize_scalar
 from scipy.special import logsumexp
 
@@ -22,7 +23,6 @@ from rsseg_cli.training import plots, precision
 from rsseg_cli.training.examples import Example
 from rsseg_cli.training.loop import Trainer
 from rsseg_cli.training.validation import Forward, Validation, View
-from rsseg_models import cost
 
 _CALIBRATION_PIXELS = 2**20
 _COMPARED_VIEWS = 48

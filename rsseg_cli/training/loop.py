@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from rsseg_models import Network
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
@@ -21,7 +22,6 @@ from rsseg_cli.training.batches import Batch, Batches
 from rsseg_cli.training.losses import loss
 from rsseg_cli.training.recipe import Recipe
 from rsseg_cli.training.team import Team
-from rsseg_models import Network
 
 CHECKPOINT_SECONDS = 60
 _WARM_UP = 0.04
@@ -58,7 +58,11 @@ class Trainer:
             groups.setdefault((name.startswith("encoder."), parameter.ndim > 1), []).append(parameter)
         self.optimiser = torch.optim.AdamW(
             [
-                {"params": members, "share": recipe.encoder_rate if encoder else 1, "weight_decay": recipe.weight_decay * decays}
+                {
+                    "params": members,
+                    "share": recipe.encoder_rate if encoder else 1,
+                    "weight_decay": recipe.weight_decay * decays,
+                }
                 for (encoder, decays), members in groups.items()
             ],
             fused=True,
@@ -124,7 +128,13 @@ class Trainer:
                 if team.leads and history.seconds > due:
                     history.validations.append((history.step, validate()))
                     recent = np.mean(history.losses[-50:])
-                    log.info("%3.0f%%  step %d  loss %.3f  validation mIoU %.1f", 100 * done, history.step, recent, 100 * history.validations[-1][1])
+                    log.info(
+                        "%3.0f%%  step %d  loss %.3f  validation mIoU %.1f",
+                        100 * done,
+                        history.step,
+                        recent,
+                        100 * history.validations[-1][1],
+                    )
                     cost = time.monotonic() - began - history.seconds
                     due = history.seconds + max(30 * cost, history.seconds / max(done, 1e-3) / 12)
                 if team.leads and history.seconds > saved + CHECKPOINT_SECONDS:
@@ -137,14 +147,22 @@ class Trainer:
 
     def _state(self) -> dict[str, Tensor]:
         modules = {"network": self.network, "average": self.average}
-        return {f"{owner}/{name}": value for owner, module in modules.items() for name, value in module.state_dict().items()}
+        return {
+            f"{owner}/{name}": value for owner, module in modules.items() for name, value in module.state_dict().items()
+        }
 
     def _save(self, path: Path) -> None:
         moments = self.optimiser.state_dict()["state"]
-        tensors = self._state() | {f"moment/{n}/{key}": value for n, state in moments.items() for key, value in state.items()}
+        tensors = self._state() | {
+            f"moment/{n}/{key}": value for n, state in moments.items() for key, value in state.items()
+        }
         path.parent.mkdir(exist_ok=True)
         draft = path.with_suffix(".draft")
-        save_file({name: value.contiguous() for name, value in tensors.items()}, draft, {"history": json.dumps(asdict(self.history))})
+        save_file(
+            {name: value.contiguous() for name, value in tensors.items()},
+            draft,
+            {"history": json.dumps(asdict(self.history))},
+        )
         draft.replace(path)
 
     def _load(self, path: Path) -> History:

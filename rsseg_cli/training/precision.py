@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 import torch
+from rsseg_models import Network
 
 from rsseg_cli.assessment.scores import scores
 from rsseg_cli.errors import RssegError
@@ -13,7 +14,6 @@ from rsseg_cli.modelfile.network import export_graph
 from rsseg_cli.modelfile.runtime import core, fast_precisions, hint, ov
 from rsseg_cli.modelfile.store import Ranges
 from rsseg_cli.training.validation import Forward, Validation, View
-from rsseg_models import Network
 
 AGREEMENT, MIOU_LOSS = 0.99, 0.003
 
@@ -24,7 +24,9 @@ def compiled(model: ov.Model, precision: str, ranges: Ranges) -> Forward:
     return lambda x: request.infer(np.ascontiguousarray(x))[0]
 
 
-def exported(network: Network, weights: Mapping[str, np.ndarray], channels: int, side: int) -> tuple[bytes, ov.Model, Forward, bool]:
+def exported(
+    network: Network, weights: Mapping[str, np.ndarray], channels: int, side: int
+) -> tuple[bytes, ov.Model, Forward, bool]:
     """The graph, bound and compiled in fp32, and whether it takes windows of `side` only. It is checked against torch."""
     problem = "its graph gives other logits than torch"
     for free in (True, False):
@@ -52,10 +54,15 @@ def comparisons(
     optional = tuple(channel.name for channel in validation.channels if channel.optional)
 
     def maps(forward: Forward) -> list[list[np.ndarray]]:
-        return [[validation.logits(forward, view, without).argmax(0) for view in views] for without in sorted({(), optional})]
+        return [
+            [validation.logits(forward, view, without).argmax(0) for view in views]
+            for without in sorted({(), optional})
+        ]
 
     def miou(found: list[np.ndarray]) -> float:
-        return scores(np.sum([validation.confusion(*pair) for pair in zip(views, found, strict=True)], 0), legend)["miou"]
+        return scores(np.sum([validation.confusion(*pair) for pair in zip(views, found, strict=True)], 0), legend)[
+            "miou"
+        ]
 
     expected, results = maps(exact), {}
     for precision in fast_precisions():

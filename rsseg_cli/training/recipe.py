@@ -94,9 +94,11 @@ class Recipe(Strict):
     about: About = About()
 
 
-def load_recipe(source: str | Path | None, options: Mapping[str, Any], settings: Mapping[str, Any]) -> tuple[Recipe, Path]:
+def load_recipe(
+    source: str | Path | None, options: Mapping[str, Any], settings: Mapping[str, Any]
+) -> tuple[Recipe, Path]:
     """The recipe with the command's options laid over it, and the folder that its files are in."""
-    settings = {name: _typed(value) if isinstance(value, str) else value for name, value in settings.items()}
+    settings = typed(settings)
     fields: dict[str, Any] = {}
     path = Path()
     if source:
@@ -125,6 +127,10 @@ def load_recipe(source: str | Path | None, options: Mapping[str, Any], settings:
         return Recipe.model_validate(fields), path.parent
     except ValidationError as error:
         raise UsageError(f"{source or 'The training settings'}: {explain(error)}.") from error
+
+
+def typed(settings: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: _typed(value) if isinstance(value, str) else value for name, value in settings.items()}
 
 
 def _typed(text: str) -> Any:

@@ -31,7 +31,9 @@ def hold_out(chips: Sequence[Chip], sets: int, share: float, seed: int, *, backg
         for chip in chips:
             for unit, where in _shapes(chip) if by_shape else _blocks(chip, side):
                 counts[unit] += np.bincount(chip.target[where].ravel(), minlength=sets)
-        chosen = _choose({unit: n[1:] for unit, n in counts.items() if n[1:].any()}, min(share, _MOST_PIXELS / labelled), seed)
+        chosen = _choose(
+            {unit: n[1:] for unit, n in counts.items() if n[1:].any()}, min(share, _MOST_PIXELS / labelled), seed
+        )
         if chosen:
             for chip in chips:
                 for unit, where in _shapes(chip) if by_shape else _blocks(chip, side):
@@ -96,7 +98,9 @@ def _hide_shared_ground(chips: Sequence[Chip]) -> None:
         own = chip.example.scene
         for scene in scenes:
             placed = scene.grid.georeferenced and own.grid.georeferenced and bool(scene.grid.crs) == bool(own.grid.crs)
-            box = chip.box if scene.identity == own.identity else placed and footprint(scene.grid, chip.grid, scene.name)
+            box = (
+                chip.box if scene.identity == own.identity else placed and footprint(scene.grid, chip.grid, scene.name)
+            )
             if box and (shared := box.overlap(chip.box)):
                 chip.state[shared.within(chip.box)] = chip.target[shared.within(chip.box)] = 0
     if not any(chip.target[chip.state == TRAINING].any() for chip in chips):

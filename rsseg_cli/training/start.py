@@ -4,15 +4,15 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import rsseg_models
 import torch
+from rsseg_models import Network
+from rsseg_models.encoder import Encoder, backbone
 from torch import Tensor
 
-import rsseg_models
 from rsseg_cli.errors import RssegError, UsageError
 from rsseg_cli.legend import Legend, name_key
 from rsseg_cli.spectral.table import INDICES, RGB
-from rsseg_models import Network
-from rsseg_models.encoder import Encoder, backbone
 
 
 def build(architecture: str, channels: int, classes: int, settings: Mapping[str, Any]) -> Network:
@@ -32,7 +32,9 @@ def imagenet(network: Network, tag: str | None) -> tuple[dict[str, Tensor], str]
     try:
         weights = backbone(name, 3, pretrained=True).state_dict()
     except Exception as error:  # The hub's client raises many kinds.
-        raise RssegError(f"The ImageNet weights of {name} could not be fetched: {error}. --init shipped needs no network.") from error
+        raise RssegError(
+            f"The ImageNet weights of {name} could not be fetched: {error}. --init shipped needs no network."
+        ) from error
     return {f"encoder.body.{key}": value for key, value in weights.items()}, name
 
 

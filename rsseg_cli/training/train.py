@@ -77,7 +77,9 @@ def train(
         on_gpu = team.device.type != "cpu"
         plan, parent = choices.origin(plan, on_gpu)
         teacher = catalogue.load(plan.teacher) if plan.teacher not in (None, "self") else None
-        named = [classes or (d.classes if d.classes in (None, *BENCHMARKS) else folder / str(d.classes)) for d in plan.data]
+        named = [
+            classes or (d.classes if d.classes in (None, *BENCHMARKS) else folder / str(d.classes)) for d in plan.data
+        ]
         tables = [load_table(name) if name else None for name in named]
         examples = [
             example
@@ -94,7 +96,14 @@ def train(
         mark = fingerprint(
             plan.model_dump(exclude={"about"}),
             [(e.scene.identity, e.scene.pixel_size, e.labels.stamp, e.use) for e in examples],
-            [table and (table.legend, {side: [sorted(map(str, keys)) for keys in rows] for side, rows in table.listed.items()}) for table in tables],
+            [
+                table
+                and (
+                    table.legend,
+                    {side: [sorted(map(str, keys)) for keys in rows] for side, rows in table.listed.items()},
+                )
+                for table in tables
+            ],
             [field, background, area and area.stamp, parent and parent.digest, teacher and teacher.digest, team.size],
         )
         protect([other.path for other in (parent, teacher) if other], [path])
@@ -102,12 +111,16 @@ def train(
         if team.leads:
             shop = stack.enter_context(workshop(path, mark, afresh=overwrite))
             checkpoint = shop.kept / "checkpoint.safetensors"
-        if team.agree(team.leads and finished(path, mark, lambda p: Model.open(p).metadata.get("rsseg/fingerprint"), overwrite)):
+        if team.agree(
+            team.leads and finished(path, mark, lambda p: Model.open(p).metadata.get("rsseg/fingerprint"), overwrite)
+        ):
             return path
 
         names, units = plan.channels or (), choices.units_of(examples)
         chips = pack(examples, names, units, plan.res if isinstance(plan.res, float) else None, area, background)
-        command = shlex.join(["rsseg", "train", str(images), str(labels), "-o", str(path), *(["--field", field] if field else [])])
+        command = shlex.join(
+            ["rsseg", "train", str(images), str(labels), "-o", str(path), *(["--field", field] if field else [])]
+        )
         legend, sets = training_classes.settle(chips, tables, background, command)
         for source, data in enumerate(plan.data):
             own = [chip for chip in chips if chip.example.source == source]
@@ -122,7 +135,9 @@ def train(
         network, started_from = start.build(plan.model, len(names), len(legend), plan.settings), "random"
         if parent:
             weights, started_from = load_network(parent).state_dict(), f"{parent.path.stem} ({parent.digest[:12]})"
-            start.adopt(network, plan.model, plan.settings, weights, (parent.card.names, names), (parent.card.classes, legend))
+            start.adopt(
+                network, plan.model, plan.settings, weights, (parent.card.names, names), (parent.card.classes, legend)
+            )
         elif plan.init == "imagenet":
             weights, started_from = start.imagenet(network, plan.imagenet)
             start.adopt(network, plan.model, plan.settings, weights, (RGB, names), ((), legend))
@@ -132,7 +147,9 @@ def train(
 
         sampler = Sampler(chips, plan, plan.window, team.device)
         batches = Batches(sampler, plan, channels, legend, plan.batch)
-        trainer = Trainer(network, batches, sets, plan, team, teacher and (load_network(teacher), teacher.card.channels))
+        trainer = Trainer(
+            network, batches, sets, plan, team, teacher and (load_network(teacher), teacher.card.channels)
+        )
         validation = Validation(chips, sets, channels, network.multiple)
         if not validation.views:
             raise RssegError("The validation labels cover no valid pixel of their imagery.")

@@ -78,5 +78,7 @@ def _views(chip: Chip, side: int) -> Iterator[View]:
             left = int(columns[0])
             scored = Box(top, left, top + inner, left + inner).overlap(whole) or whole
             columns = columns[columns >= scored.right]
-            corner = [max(0, min(at - (side - inner) // 2, n - side)) for at, n in zip(scored[:2], whole.shape, strict=True)]
+            corner = [
+                max(0, min(at - (side - inner) // 2, n - side)) for at, n in zip(scored[:2], whole.shape, strict=True)
+            ]
             yield View(chip, Box(*corner, corner[0] + side, corner[1] + side).overlap(whole) or whole, scored)
