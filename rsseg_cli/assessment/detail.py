@@ -19,7 +19,7 @@ from rsseg_cli.spectral.prepare import physical
 from rsseg_cli.spectral.table import INDICES
 
 PLACES = 4
-_SIDE = 128  # of a place
+_SIDE = 256  # of a place
 
 
 @dataclass

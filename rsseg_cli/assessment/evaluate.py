@@ -67,6 +67,8 @@ def evaluate(
         from rsseg_cli.assessment import points
 
         visits = points.visit(pairs)
+        if not visits:
+            raise RssegError(f"{pairs[0].reference.name} has no point on the ground scored whose class is filled in.")
     tallies = points.tallies(visits) if at_points else _tallies(pairs)
     pooled: Tally = Counter()
     for tally in tallies.values():
@@ -79,7 +81,7 @@ def evaluate(
     counts = {pair: details[pair].counts if looked else matching.confusion(tally) for pair, tally in tallies.items()}
     if not any(own.any() for own in counts.values()):
         raise RssegError(
-            f"{pairs[0].reference.name} gives no class to any pixel of the map{' in the area of interest' * bool(aoi)}, so nothing can be scored."
+            f"{pairs[0].reference.name} gives no class to any pixel of the map{' in the area of interest' * bool(aoi)}."
         )
 
     total = np.sum(list(counts.values()), axis=0)

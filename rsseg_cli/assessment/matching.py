@@ -62,11 +62,11 @@ def match(tally: Tally, declared: Collection[Label], table: ClassTable | None, b
 def _check_table(table: ClassTable, prediction: Survey, claims: set[Label], tally: Tally) -> None:
     if torn := [label for label in claims if len(prediction.classes[label]) > 1]:
         raise RssegError(f"{table.name} lists {torn[0]} under `pred` for several classes.")
-    named = [
-        prediction.classes[label]
-        for label in {label._replace(colour=None): label for label in claims if label.name}.values()
-    ]
-    if "pred" not in table.listed and len(set(named)) < len(named):
+    codes = {name_key(category.name): category.code for category in table.legend}
+    named = {name_key(label.name): label.code for label in claims if label.name}
+    # A class that the table does not name goes by its code, which is safe only if the two number alike.
+    renumbered = any(codes.get(name, code) != code for name, code in named.items())
+    if "pred" not in table.listed and renumbered and not named.keys() <= codes.keys():
         raise _mismatch(f"The map's classes are not those of {table.name}", tally)
 
 
@@ -168,7 +168,7 @@ def _mismatch(cause: str, tally: Tally) -> RssegError:
             [category.code, as_cell(name), " ".join(_written(ours[n]) for n in joining), _written(theirs[row])]
         )
     return RssegError(
-        f"{cause}. Correct this guess at a class table, save it, and pass it with --classes:\n{text.getvalue().rstrip()}"
+        f"{cause}. Correct this guess at a class table, and pass it with --classes:\n{text.getvalue().rstrip()}"
     )
 
 

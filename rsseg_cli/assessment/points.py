@@ -113,7 +113,5 @@ def _strata(labels: VectorLabels) -> list[tuple[str, str, float] | None]:
         for name, size in zip(names, hectares.tolist(), strict=True)
     ]
     if len({key for key in found if key}) > len({key[1] for key in found if key}):
-        raise RssegError(
-            f"{labels.name} gives one class several values of stratum_ha. Fill in `reference` only; leave `class` as it was drawn."
-        )
+        raise RssegError(f"{labels.name} gives one class several values of stratum_ha. Leave `class` as it was drawn.")
     return found

@@ -47,6 +47,7 @@ def render(
         text=text,
         legend=matching.legend,
         shown=shown,
+        tall=pair.grid.height > 1.6 * pair.grid.width,
         overview=_panels(pair, matching, scenes.get(pair), pair.grid.box, dots=not details),
         files=sorted((row for row, _ in files), key=lambda row: row["oa"])[:_FILES],
         places=[_place(own, box, wrong / scored, matching, scenes.get(own)) for wrong, scored, box, own in worst],
@@ -62,12 +63,11 @@ def _place(pair: Pair, box: Box, share: float, matching: Matching, scene: Scene 
     if grid.georeferenced:
         digits, code = 5 if grid.crs and grid.crs.is_geographic else 0, grid.crs and grid.crs.to_epsg()
         where = "{:.{n}f}, {:.{n}f}".format(*grid.to_map(row, column), n=digits) + f" (EPSG:{code})" * bool(code)
-    around = box.grown(32).overlap(grid.box) or box
     return {
         "file": pair.map.map.file.stem,
         "where": where,
         "share": share,
-        "panels": _panels(pair, matching, scene, around),
+        "panels": _panels(pair, matching, scene, box),
     }
 
 

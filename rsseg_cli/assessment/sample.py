@@ -111,7 +111,7 @@ class Strata:
 
 def allocated(count: int, pixels: np.ndarray, areas: np.ndarray) -> np.ndarray:
     """Up to half of the points go to all classes equally, and the rest by area. No class gets more than it has."""
-    present = np.count_nonzero(pixels)
+    present = int(np.count_nonzero(pixels))
     if count < np.minimum(pixels, 2).sum():
         raise UsageError(f"--count {count} is too few: each of the {present} classes needs at least two points.")
     sizes = np.minimum(pixels, max(2, min(_RARE, count // (2 * present))))

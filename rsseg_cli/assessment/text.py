@@ -99,7 +99,7 @@ def as_csv(result: Result) -> str:
         "recall": result["mean_recall"],
     }
     areas = result.get("area") or [{}] * len(result["classes"])
-    rows = [{"row": "all", "code": None, "name": "mean"} | means | overall]
+    rows: list[dict[str, Any]] = [{"row": "all", "code": None, "name": "mean"} | means | overall]
     rows += [{"row": "class"} | row | area for row, area in zip(result["classes"], areas, strict=True)]
     rows += [
         {"row": "file", "name": f["name"], "pixels": f["pixels"], "oa": f["oa"], "iou": f["miou"]}

@@ -36,7 +36,7 @@ def command(
     overwrite: o.Overwrite = False,
 ) -> None:
     """Score maps against references."""
-    result = rsseg_cli.evaluate(**o.without_json(locals()))
+    result = rsseg_cli.evaluate(**o.arguments(locals()))
     from rsseg_cli.assessment.text import summary
 
     print(o.as_json(result) if json else summary(result))

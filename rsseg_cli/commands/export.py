@@ -36,4 +36,4 @@ def command(
     co: o.Creation = None,
 ) -> None:
     """Write a map as a COG, a picture or polygons."""
-    print(rsseg_cli.export(**locals() | {"co": o.key_values(co)}))
+    print(rsseg_cli.export(**o.arguments(locals())))

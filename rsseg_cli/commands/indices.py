@@ -23,4 +23,4 @@ def command(
     co: o.Creation = None,
 ) -> None:
     """Write spectral indices, or a band combination (by default 6C-2)."""
-    rsseg_cli.indices(**locals() | {"co": o.key_values(co)}, written=o.print_path)
+    rsseg_cli.indices(**o.arguments(locals()), written=o.print_path)

@@ -23,5 +23,5 @@ def command(
     pixel_size: o.PixelSize = None,
 ) -> None:
     """Show what will be assumed about a scene and which models fit it, or a model's card."""
-    found = rsseg_cli.info(**o.without_json(locals()) | {"settings": o.key_values(settings)})
+    found = rsseg_cli.info(**o.arguments(locals()))
     print(o.as_json(found) if json else "\n\n".join(map(as_text, found if isinstance(found, list) else [found])))

@@ -20,4 +20,4 @@ def command(
     co: o.Creation = None,
 ) -> None:
     """Join tiles of imagery, classes or probabilities."""
-    print(rsseg_cli.mosaic(**locals() | {"co": o.key_values(co)}))
+    print(rsseg_cli.mosaic(**o.arguments(locals())))

@@ -62,7 +62,16 @@ Device = Annotated[str, Option(metavar="auto|cpu|cuda|cuda:N|mps", help="Where t
 Res = Annotated[str | None, Option(metavar="METRES|native", help="The ground resolution at which the network works.")]
 
 
-def key_values(items: list[str] | None) -> dict[str, str]:
+def arguments(given: dict[str, Any]) -> dict[str, Any]:
+    """A command's options as the arguments of its function, which has the same names."""
+    return {
+        name: _key_values(value) if name in ("co", "settings") else value
+        for name, value in given.items()
+        if name != "json"
+    }
+
+
+def _key_values(items: list[str] | None) -> dict[str, str]:
     """Parse the values of a repeated KEY=VALUE option."""
     for item in items or ():
         if "=" not in item:
@@ -73,10 +82,6 @@ def key_values(items: list[str] | None) -> dict[str, str]:
 def print_path(path: Path) -> None:
     """At once, so that the next command of a pipeline can start on it."""
     print(path, flush=True)
-
-
-def without_json(arguments: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in arguments.items() if name != "json"}
 
 
 def as_json(value: object) -> str:

@@ -36,4 +36,4 @@ def command(
     co: o.Creation = None,
 ) -> None:
     """Make a land-cover map of each scene."""
-    rsseg_cli.predict(**locals() | {"co": o.key_values(co)}, written=o.print_path)
+    rsseg_cli.predict(**o.arguments(locals()), written=o.print_path)

@@ -31,4 +31,4 @@ def command(
     co: o.Creation = None,
 ) -> None:
     """Cut scenes, and their labels, into georeferenced tiles."""
-    rsseg_cli.tile(**locals() | {"co": o.key_values(co)}, written=o.print_path)
+    rsseg_cli.tile(**o.arguments(locals()), written=o.print_path)

@@ -43,6 +43,6 @@ def command(
     overwrite: o.Overwrite = False,
 ) -> None:
     """Train a model on your own labels."""
-    path = rsseg_cli.train(**locals() | {"settings": o.key_values(settings)})
+    path = rsseg_cli.train(**o.arguments(locals()))
     if os.environ.get("RANK", "0") == "0":  # Under torchrun, one process speaks.
         print(path)

@@ -9,6 +9,7 @@ from dataclasses import replace
 from functools import lru_cache
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from threadpoolctl import threadpool_limits
 
@@ -88,7 +89,7 @@ class Cluster:
 
         slots = sum(self.client.nthreads().values())
         tasks = _tasks(blocks, slots)
-        flying = {}
+        flying: dict[Any, list[Block]] = {}
         while True:
             for task in islice(tasks, 2 * slots - len(flying)):
                 sent = [_portable(block) for block in task]

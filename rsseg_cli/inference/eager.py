@@ -70,7 +70,7 @@ class Eager:
         self.pixels = min(_LARGEST_BATCH, free // (3 * _BYTES_PER_PIXEL))
         self.readers = max(1, cores() // 2)
         self._lanes: queue.SimpleQueue[Lane] = queue.SimpleQueue()
-        network = load_network(model).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        network = load_network(model).to(memory_format=torch.channels_last)
         replicas = [copy.deepcopy(network).to(device) for device in devices]
         for _ in range(2 if on_gpu else 1):
             for replica, device in zip(replicas, devices, strict=True):

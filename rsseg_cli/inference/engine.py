@@ -60,7 +60,8 @@ def _runs(blocks: Iterable[Block]) -> Iterator[list[_Window]]:
         for cell in cells:
             under = [windows.setdefault(index, _Window(job, index)) for index in job.windows_under(cell)]
             under[-1].completes.append((cell, under))
-        size = job.lattice.box((0, 0)).area * len(job.roles) * np.dtype(job.canvas.dtype(job.roles)).itemsize
+        dtype = np.dtype(job.canvas.dtype(job.roles) if job.zoom == (1, 1) else "float32")
+        size = job.lattice.box((0, 0)).area * len(job.roles) * dtype.itemsize
         group: list[_Window] = []
         for index in sorted(windows):
             if group and (group[-1].index != (index[0], index[1] - 1) or (len(group) + 1) * size > _RUN_BYTES):

@@ -188,7 +188,7 @@ class Job:
             value = channel(wanted.name, bands, self.scaling) if wanted.name != "dsm" and pixels.size else None
             if value is not None and abs(value.mean() - wanted.mean) > _UNFAMILIAR * wanted.std:
                 log.warning(
-                    "%s: %s averages %.3g, far from the %.3g ± %.3g that the model was trained on. Check --bands and --scale.",
+                    "%s: %s averages %.3g, far from the %.3g ± %.3g of the training data. Check --bands and --scale.",
                     *(scene.name, wanted.name, value.mean(), wanted.mean, wanted.std),
                 )
                 return

@@ -22,6 +22,7 @@ from rsseg_cli.modelfile.store import Model
 from rsseg_cli.outputs import fingerprint, output_paths, protect, refuse_collisions
 from rsseg_cli.raster import stretch
 from rsseg_cli.raster.canvas import adjoining, joined
+from rsseg_cli.raster.content import PLACE
 from rsseg_cli.raster.layer import Reading, ReadingOptions
 from rsseg_cli.raster.scene import Scene
 from rsseg_cli.raster.sources import Failures, Inputs, find_scenes
@@ -169,8 +170,19 @@ class _Run:
                 if scene in todo:
                     files, mark = todo[scene]
                     own = None if mosaic else scene
+                    place = {key: value for key, value in scene.layers[0].file.tags.items() if key == PLACE}
                     maps.append(
-                        Map(job, own, box, files, mark, fingerprint(mark, around), tags, self.options, self.overwrite)
+                        Map(
+                            job,
+                            own,
+                            box,
+                            files,
+                            mark,
+                            fingerprint(mark, around),
+                            tags | place,
+                            self.options,
+                            self.overwrite,
+                        )
                     )
         return maps
 

@@ -42,7 +42,8 @@ class VectorLayer:
         if not (self.crs and crs) or (move := transformer(self.crs, str(crs))).name == "noop":
             return self.shapes
         moved = shapely.transform(self.shapes, move.transform, interleaved=False)
-        return np.where(np.isfinite(shapely.bounds(moved)).all(1), moved, None)
+        moved[~np.isfinite(shapely.bounds(moved)).all(1)] = None
+        return moved
 
 
 @cache
@@ -86,8 +87,8 @@ def read_layer(path: str | Path, field: str | None = None) -> VectorLayer:
     try:
         layers = [name for name, kind in pyogrio.list_layers(source) if kind]
         if len(layers) > 1 and field:
-            fields = {name: map(str.casefold, pyogrio.read_info(source, name)["fields"]) for name in layers}
-            layers = [name for name in layers if field.casefold() in fields[name]] or layers
+            held = {name: map(str.casefold, pyogrio.read_info(source, name)["fields"]) for name in layers}
+            layers = [name for name in layers if field.casefold() in held[name]] or layers
         if len(layers) != 1:
             raise RssegError(
                 f"{path} has {len(layers)} layers of shapes ({', '.join(layers)}). Save the one you mean alone."

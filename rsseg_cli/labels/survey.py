@@ -64,7 +64,7 @@ def survey(found: Collection[Label], table: ClassTable | None, *, background: bo
         name = label.name or (key if isinstance(key, str) else str(key))
         legend.setdefault(numbers[key], Category(numbers[key], name, label.colour or default_colour(numbers[key])))
     order = sorted(legend)
-    classes = dict.fromkeys([*found, BACKGROUND], (0,) if background else ())
+    classes: dict[Label, tuple[int, ...]] = dict.fromkeys([*found, BACKGROUND], (0,) if background else ())
     classes |= {label: (order.index(numbers[identity(label)]),) for label in labels}
     return Survey(tuple(legend[code] for code in order), classes)
 
@@ -76,9 +76,8 @@ def _by_table(found: Collection[Label], table: ClassTable, background: bool, sid
     unknown = [label for label in unknown if label.colour != "#000000" and label != BACKGROUND]
     # A `ref` column says exactly what counts, so whatever it leaves out is unlabelled.
     if unknown and (side == "pred" or "ref" not in table.listed or not any(classes.values())):
-        raise RssegError(
-            f"The {'map holds' if side == 'pred' else 'labels hold'} values that {table.name} does not list: {some(sorted(map(str, unknown)), 12)}."
-        )
+        holder = "map holds" if side == "pred" else "labels hold"
+        raise RssegError(f"The {holder} values that {table.name} does not list: {some(sorted(map(str, unknown)), 12)}.")
     rest: tuple[int, ...] = ()
     if background and not (rest := table.classes_of(BACKGROUND, "ref")):
         if any(category.code == 0 for category in legend):

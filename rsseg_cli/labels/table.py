@@ -26,6 +26,10 @@ class ClassTable:
     listed: dict[Side, tuple[frozenset[Key], ...]]  # for each column that the table has, each class's keys
     benchmark: bool = False
 
+    @property
+    def identity(self) -> object:
+        return self.legend, {side: [sorted(map(str, keys)) for keys in rows] for side, rows in self.listed.items()}
+
     def classes_of(self, label: Label, side: Side) -> tuple[int, ...]:
         """The positions of the classes that a label counts as. Several mean that it is one of those."""
         colour = label.colour

@@ -45,7 +45,6 @@ def doubtful_places(classes: Callable[[Box], Pixels], confidence: RasterFile, co
     for mean, box in lowest:
         if len(places) < count and box[:2] not in taken:
             taken |= {(box.top + down * side, box.left + across * side) for down in (-1, 0, 1) for across in (-1, 0, 1)}
-            pixels = classes(box)
-            if not pixels.empty:
-                places.append(Place(mean, box, int(np.bincount(pixels.values[0][pixels.mask]).argmax())))
+            if not (codes := classes(box)).empty:
+                places.append(Place(mean, box, int(np.bincount(codes.values[0][codes.mask]).argmax())))
     return places

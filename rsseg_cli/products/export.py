@@ -86,7 +86,7 @@ def export(
         identities,
         grid.transform[:6],
         source.legend,
-        classes and Path(classes).is_file() and Path(classes).read_bytes(),
+        classes and load_table(classes).identity,
         settings,
         opacity,
         co or {},

@@ -127,7 +127,9 @@ def _layout(found: Sequence[Content], *, whole: bool) -> Layout:
     for one in found:
         ours, theirs = (
             (
-                sorted(zip(map(str, each.names), each.calibration or [None] * len(each.names), strict=True), key=str),
+                sorted(
+                    zip(map(str, each.names), each.calibration or [(1.0, 0.0)] * len(each.names), strict=True), key=str
+                ),
                 each.dtype,
             )
             for each in (first, one.layout)

@@ -87,7 +87,7 @@ def draw_map(
 ) -> None:
     from matplotlib.figure import Figure
 
-    codes, valid = thinned(read, grid.box, SIDE)
+    codes = thinned(read, grid.box, SIDE)
     positions = np.full(2**16, -1)
     positions[[category.code for category in legend]] = range(len(legend))
     size = ground.pixel_size(grid)
@@ -96,7 +96,7 @@ def draw_map(
     figure = Figure(figsize=(8 / max(1, tall) + 2.4, max(3, 8 * min(1, tall))), layout="constrained")
     axes = figure.add_subplot()
     layers = [(scene_picture(scene, grid, grid.box, SIDE), 1.0)] if scene else []
-    layers.append((coloured(np.where(valid, positions[codes[0]], -1), legend), opacity if scene else 1))
+    layers.append((coloured(np.where(codes.mask, positions[codes.values[0]], -1), legend), opacity if scene else 1))
     for picture, alpha in layers:
         axes.imshow(
             picture, alpha=alpha, interpolation="nearest", extent=(0, grid.width, grid.height, 0), aspect=aspect

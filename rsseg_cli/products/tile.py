@@ -71,7 +71,7 @@ def tile(
         )
     ) > MAX_TILES:
         raise UsageError(f"That would be {count:,} tiles; the limit is {MAX_TILES:,}. Raise --size or lower --overlap.")
-    scaling = {}
+    scaling: dict[object, dict[str, str]] = {}
     for canvas in adjoining([one.scene for one in found if one.scene]):
         with failures:
             scaling |= dict.fromkeys(canvas.scenes, stretch.record(*canvas.scaling))

@@ -110,7 +110,7 @@ class ClassMap:
 
 def holds_classes(file: RasterFile) -> bool:
     """Whether it says so or, failing that, a sample of it has only a few whole values."""
-    if "RSSEG_KIND" in file.tags and file.count > 1 or file.colour_tags[0] == "palette":
+    if ("RSSEG_KIND" in file.tags and file.count > 1) or file.colour_tags[0] == "palette":
         return file.colour_tags[0] == "palette"
     if file.count > 4 or (file.count > 1 and file.dtype != "uint8"):
         return False

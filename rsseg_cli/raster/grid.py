@@ -88,7 +88,7 @@ class Grid:
         transform, gcps, rpcs = self.transform, self.gcps, self.rpcs
         if self.georeferenced:
             x, y = self.to_map(box.top, box.left)
-            transform = Affine(*transform[:2], x, *transform[3:5], y)
+            transform = Affine(transform.a, transform.b, x, transform.d, transform.e, y)
         if gcps:
             gcps = [GroundControlPoint(p.row - box.top, p.col - box.left, p.x, p.y, p.z) for p in gcps[0]], gcps[1]
         if rpcs:

@@ -3,10 +3,10 @@
 import json
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
-from typing import TypedDict
+from typing import Any, TypedDict
 
 import numpy as np
 
@@ -37,7 +37,7 @@ class Reading:
     """What the user says about the imagery. It overrides what the files say."""
 
     bands: str | None = None
-    dsm: str | Path | None = None
+    dsm: str | Path | Sequence[Path] | None = None
     nodata: float | None = None
     scale: float | None = None
     offset: float | None = None
@@ -49,6 +49,9 @@ class Reading:
                 raise UsageError(f"{option} must be a positive number, not {value}.")
         if self.offset is not None and not math.isfinite(self.offset):
             raise UsageError(f"--offset must be a number, not {self.offset}.")
+
+    def as_options(self) -> list[str]:
+        return [f"--{name.replace('_', '-')}={value}" for name, value in vars(self).items() if value is not None]
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,6 +66,19 @@ class Layer:
     @property
     def bands(self) -> list[str]:
         return [role for role in self.roles if role and role != "alpha"]
+
+    @property
+    def guessed(self) -> bool:
+        return any(note.startswith(roles.GUESS) for note in self.notes)
+
+    def doubted(self, doubt: str) -> "Layer":
+        unknown = tuple(
+            own if own == "alpha" else number
+            for own, number in zip(self.roles, roles.numbered(len(self.roles)), strict=True)
+        )
+        return replace(
+            self, roles=unknown, notes=tuple(n for n in self.notes if not n.startswith(roles.GUESS)), doubt=doubt
+        )
 
     def source(self, wanted: Sequence[str]) -> Aligned:
         file = self.file
@@ -80,12 +96,12 @@ class Layer:
 
 
 def _holds_data(values: np.ndarray, nodata: float | None) -> np.ndarray | None:
-    valid = None
+    valid: Any = None
     if values.dtype.kind != "u":
         valid = ((values > FILL) & (values < 1e30)).all(0)
     if nodata is not None and not math.isnan(nodata):
         # Dark and bright ground reach 0 and 255 in single bands, so those values void a pixel only in all of them.
-        differs = values != nodata
+        differs: Any = values != nodata
         valid = both(valid, differs.any(0) if nodata in (0, 255) else differs.all(0))
     return valid
 

@@ -109,7 +109,7 @@ def vrt_sources(path: Path) -> list[Path]:
     refusal = f"{path} is a VRT that uses %s. rsseg reads only plain VRTs of local files; use gdal_translate first."
     if b"<!" in text.replace(b"<!--", b""):
         raise RssegError(refusal % "XML declarations")
-    sources = {}
+    sources: dict[Path, None] = {}
     for element in elements:
         attributes = {key.lower(): value for key, value in element.attrib.items()}
         # GDAL reads a setting alike from an element and from an attribute, in any letter case.

@@ -7,7 +7,7 @@ from functools import lru_cache
 import numpy as np
 from array_api_compat import array_namespace, device
 
-from rsseg_cli.raster.align import Pixels, cast, nothing
+from rsseg_cli.raster.align import Pixels, nothing
 from rsseg_cli.raster.canvas import Canvas
 from rsseg_cli.raster.grid import Box
 from rsseg_cli.spectral.table import Array
@@ -79,6 +79,7 @@ def _joined(parts: list[Array], axis: int) -> Array:
 def read_zoomed(canvas: Canvas, box: Box, zoom: Zoom, roles: Sequence[str]) -> Pixels:
     """A box of the canvas at the working resolution, with any heights measured from the local ground.
 
+    Resampled values are float32, so that a scene's data type does not change its map.
     `valid` is None only if every pixel that went into the box was valid.
     """
     if "dsm" not in roles:
@@ -110,7 +111,7 @@ def _zoomed(read: Callable[[Box], Pixels], limit: Box, box: Box, zoom: Zoom) -> 
     for band in box.split(rows, box.shape[1]):
         held = reach(band, zoom, limit)
         values, valid = read(held)
-        result, clean = result or nothing(len(values), box, values.dtype), clean and valid is None
+        result, clean = result or nothing(len(values), box, "float32"), clean and valid is None
         for part in band.split(2 * _RUN, columns):
             source = reach(part, zoom, limit)
             stored, mask = values[:, *source.within(held)], None if valid is None else valid[source.within(held)]
@@ -122,7 +123,7 @@ def _zoomed(read: Callable[[Box], Pixels], limit: Box, box: Box, zoom: Zoom) -> 
                 mean = resample(stored.astype(np.float32), source, part, zoom) * covered / np.maximum(share, 1e-4)
             else:
                 continue
-            result.values[:, *part.within(box)] = cast(mean, values.dtype)
+            result.values[:, *part.within(box)] = mean
             result.mask[part.within(box)] = covered
     assert result is not None
     return Pixels(result.values, None) if clean else result

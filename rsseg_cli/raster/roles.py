@@ -11,11 +11,13 @@ from rsseg_cli.spectral.table import INDICES, RGB
 
 Roles = tuple[str | None, ...]
 
+GUESS = "bands taken as"
+INFRARED = "its bands have no names and it looks colour-infrared, with vegetation in red"
 SENTINEL2 = {
     "01": "coastal", "02": "blue", "03": "green", "04": "red", "05": "rededge1", "06": "rededge2", "07": "rededge3",
     "08": "nir", "8a": "nir08", "09": "vapour", "10": "cirrus", "11": "swir1", "12": "swir2",
 }  # fmt: skip
-_SYNONYMS = {
+_SYNONYMS: dict[str, list[str]] = {
     "red": ["r"],
     "green": ["g"],
     "blue": ["b"],
@@ -103,9 +105,9 @@ def detect(file: RasterFile, sample: Callable[[], np.ndarray]) -> tuple[Roles, s
     if count > 4 or (count == 4 and file.dtype != "uint8"):
         return tuple(roles), None, f"its {count} {file.dtype} bands have no names, and sensors differ in their order"
     if _is_colour_infrared(sample()[:3]):
-        return tuple(roles), None, "its bands have no names and it looks colour-infrared, with vegetation in red"
+        return tuple(roles), None, INFRARED
     roles[:count] = (*RGB, "nir")[:count]
-    return tuple(roles), f"bands taken as {','.join(map(str, roles))}", None
+    return tuple(roles), f"{GUESS} {','.join(map(str, roles))}", None
 
 
 def _last_is_mask(file: RasterFile, tagged: list[str | None], sample: Callable[[], np.ndarray]) -> bool:
@@ -123,12 +125,22 @@ def _opaque(band: np.ndarray) -> bool:
 
 
 def _is_colour_infrared(sample: np.ndarray) -> bool:
-    """In NIR, red, green order, plants are magenta-red and nothing is green. Red soil and tiles lack the magenta."""
-    first, second, third = sample.astype(np.float32)
-    lit = first + second + third > 0
-    magenta = (first > 1.12 * third) & (third > 1.03 * second)
-    green = (second > 1.03 * first) & (second > 1.03 * third)
-    return bool(lit.sum() >= 256 and magenta.sum() > max(0.04 * lit.sum(), 4 * green.sum()))
+    """Visible bands follow one another closely, and NIR does not. Where it is high, plants make red low.
+
+    Red roofs and soil also set the first band apart, but they raise the second above the third.
+    """
+    lit = sample[:, sample.any(0)].astype(np.float32)
+    if lit.shape[1] < 256 or not lit.std(1).all():
+        return False
+    first, second, third = lit
+    floor = 0.1 * np.abs(lit).mean()
+    upper, lower = (first - second) / (first + second + floor), (second - third) / (second + third + floor)
+    with np.errstate(all="ignore"):
+        apart, together = 1 - np.diagonal(np.corrcoef(lit), 1), np.corrcoef(upper, lower)[0, 1]
+    opposed = together < (0.2 if apart[0] > 10 * apart[1] else 0)
+    foreign = apart[0] > max(0.08, 4 * apart[1]) and upper.std() > max(0.05, 1.9 * lower.std())
+    magenta = ((first > 1.25 * third) & (third > 1.05 * second)).mean()
+    return bool((foreign and opposed) or magenta > 0.3)
 
 
 def suggestions(count: int) -> str:

@@ -14,7 +14,7 @@ from rsseg_cli.raster.align import footprint
 from rsseg_cli.raster.file import RasterFile
 from rsseg_cli.raster.layer import Layer, Reading, heights, imagery
 from rsseg_cli.raster.opening import is_url
-from rsseg_cli.raster.roles import parse
+from rsseg_cli.raster.roles import INFRARED, parse
 from rsseg_cli.raster.scene import Scene
 
 Inputs = str | Path | Iterable[str | Path]
@@ -128,7 +128,24 @@ def as_scenes(files: list[RasterFile], reading: Reading, failures: Failures) -> 
         with failures:
             scene = _scene(group, reading)
             scenes.append(scene if surfaces is None else replace(scene, heights=_covering(scene, surfaces)))
-    return scenes
+    return _doubted_together(scenes)
+
+
+def _doubted_together(scenes: list[Scene]) -> list[Scene]:
+    """A tile of water or concrete does not show that it is colour-infrared, but the others of its folder do."""
+
+    def batch(scene: Scene) -> object:
+        return Path(scene.name).parent, scene.layers[0].file.count
+
+    guessed = Counter(batch(scene) for scene in scenes if scene.layers[0].guessed)
+    infrared = Counter(batch(scene) for scene in scenes if scene.layers[0].doubt == INFRARED)
+    doubt = "its bands have no names, and many files beside it look colour-infrared"
+    return [
+        replace(scene, layers=(scene.layers[0].doubted(doubt),))
+        if scene.layers[0].guessed and infrared[batch(scene)] >= max(2, guessed[batch(scene)] / 4)
+        else scene
+        for scene in scenes
+    ]
 
 
 def _grouped(files: list[RasterFile]) -> list[list[RasterFile]]:

@@ -15,6 +15,7 @@ from rsseg_cli.labels.coding import meaning
 from rsseg_cli.labels.label import NONE, Label
 from rsseg_cli.labels.rasters import RasterLabels
 from rsseg_cli.labels.survey import Survey
+from rsseg_cli.raster.align import cast
 from rsseg_cli.raster.canvas import Canvas
 from rsseg_cli.raster.grid import Box, Grid
 from rsseg_cli.raster.resample import Zoom, read_zoomed, zoom_for
@@ -118,10 +119,9 @@ def _cut(
         counts = np.bincount(target.ravel(), minlength=len(found) + 1)
         present = {n: (label, int(counts[n])) for n, label in enumerate(meanings, 1) if label and counts[n]}
         if present:
+            values = cast(pixels.values, scene.dtype(roles)) if "dsm" not in roles else pixels.values
             state = pixels.mask * np.uint8(HELD_OUT if example.use == "val" else TRAINING)
-            yield Chip(
-                example, zoom, box, roles, for_model(example.scaling, units), pixels.values, state, target, present
-            )
+            yield Chip(example, zoom, box, roles, for_model(example.scaling, units), values, state, target, present)
 
 
 def _raster_labels(labels: RasterLabels, grid: Grid, box: Box, zoom: Zoom) -> np.ndarray:

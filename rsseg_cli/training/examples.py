@@ -35,10 +35,15 @@ class Example:
 def below(root: Inputs, pattern: str | None) -> Inputs:
     if not pattern:
         return root
+    found = _found(root, pattern)
+    return found[0] if len(found) == 1 and found[0].is_dir() else found
+
+
+def _found(root: Inputs, pattern: str) -> list[Path]:
     found = sorted(Path(str(root)).glob(pattern))
     if not found:
         raise RssegError(f"The recipe looks for {pattern} in {root}, and finds nothing. Unpack the archives there.")
-    return found[0] if len(found) == 1 and found[0].is_dir() else found
+    return found
 
 
 def scenes_of(data: Data, images: Inputs, reading: Reading) -> tuple[list[Scene], Reading]:
@@ -46,7 +51,7 @@ def scenes_of(data: Data, images: Inputs, reading: Reading) -> tuple[list[Scene]
         reading,
         bands=reading.bands or data.bands,
         pixel_size=reading.pixel_size or data.pixel_size,
-        dsm=reading.dsm or (str(below(images, data.dsm)) if data.dsm else None),
+        dsm=reading.dsm or (_found(images, data.dsm) if data.dsm else None),
     )
     failures = Failures()
     scenes = find_scenes(below(images, data.images), reading, failures)

@@ -14,13 +14,11 @@ from rsseg_cli import __version__
 from rsseg_cli.assessment.scores import scores
 from rsseg_cli.assessment.text import class_table
 from rsseg_cli.console import log
-from rsseg_cli.legend import Legend
 from rsseg_cli.modelfile import graph, store
 from rsseg_cli.modelfile.card import Card
 from rsseg_cli.modelfile.network import weights_of
-from rsseg_cli.spectral.scaling import Units
 from rsseg_cli.training import plots, precision
-from rsseg_cli.training.examples import Example
+from rsseg_cli.training.ground import Ground
 from rsseg_cli.training.loop import Trainer
 from rsseg_cli.training.validation import Forward, Validation, View
 
@@ -34,12 +32,10 @@ def finish(
     mark: str,
     trainer: Trainer,
     validation: Validation,
-    legend: Legend,
-    units: Units,
+    ground: Ground,
     started_from: str,
-    examples: Sequence[Example],
 ) -> None:
-    recipe, channels = trainer.recipe, validation.channels
+    recipe, channels, legend = trainer.recipe, ground.channels, ground.legend
     assert recipe.model and recipe.window
     network = trainer.average.to("cpu", memory_format=torch.contiguous_format)  # type: ignore[call-overload]
     tensors = store.packed(weights_of(network)) if recipe.pack else weights_of(network)
@@ -49,7 +45,7 @@ def finish(
     calibration = [validation.views[0].inputs(channels, validation.side)] if fixed else _training_crops(trainer)
     ranges = graph.measure_ranges(bound, calibration)
     compared = precision.comparisons(bound, exact, ranges, validation, validation.sample(_COMPARED_VIEWS), legend)
-    safe = [name for name, comparison in compared.items() if precision.is_safe(comparison)]
+    safe: list[Any] = [name for name, comparison in compared.items() if precision.is_safe(comparison)]
     safe += ["bf16"] * (safe == ["int8"] and "bf16" in precision.fast_precisions())  # int8 ran with bf16 round it.
 
     optional = [channel.name for channel in channels if channel.optional]
@@ -59,8 +55,7 @@ def finish(
         for source, counts in validation.run(exact, views, without).items():
             name = "validation" + f", {recipe.data[source].name}" * (len(recipe.data) > 1)
             results[name + f", without {','.join(without)}" * bool(without)] = scores(counts, legend)
-    first = [view for view in validation.views if view.chip.example.source == validation.views[0].chip.example.source]
-    first = first[:: -(-len(first) // _COMPARED_VIEWS)]
+    first = validation.of_first_source(_COMPARED_VIEWS)
     resolution = (recipe.res, max(recipe.res, recipe.coarsest or 0)) if isinstance(recipe.res, float) else None
     window = validation.side if fixed else recipe.predict_window or (768 if network.stride > 1 else 512)
     card = Card(
@@ -70,7 +65,7 @@ def finish(
         parameters=cost.parameters(network),
         gmac=round(cost.macs(network, len(channels), 1024) / 1e9, 2),
         channels=tuple(channels),
-        units=units,
+        units=ground.units,
         resolution=resolution,
         window=window,
         overlap=min(recipe.predict_overlap, window // 4),
@@ -83,7 +78,7 @@ def finish(
         started_from=started_from,
         recipe=_shareable(recipe.model_dump(mode="json", exclude={"about"})) | {"steps_done": trainer.history.step},
         data=tuple(
-            f"{data.name}: {sum(example.source == source for example in examples)} scenes"
+            f"{data.name}: {sum(example.source == source for example in ground.examples)} scenes"
             for source, data in enumerate(recipe.data)
         ),
         scores=results | {"precisions": compared},

@@ -27,7 +27,7 @@ def compiled(model: ov.Model, precision: str, ranges: Ranges) -> Forward:
 def exported(
     network: Network, weights: Mapping[str, np.ndarray], channels: int, side: int
 ) -> tuple[bytes, ov.Model, Forward, bool]:
-    """The graph, bound and compiled in fp32, and whether it takes windows of `side` only. It is checked against torch."""
+    """The graph, checked against torch: stored, bound and compiled, and whether it takes only windows of `side`."""
     problem = "its graph gives other logits than torch"
     for free in (True, False):
         shape = (2, channels, 2 * network.multiple, 3 * network.multiple) if free else (1, channels, side, side)

@@ -52,7 +52,6 @@ class Data(Strict):
 class Scoring(Strict):
     """How the `test` scenes are mapped and scored when training ends."""
 
-    labels: str | None = None
     tta: str = "none"
     exclude: tuple[str, ...] = ()
     erode: int = 0

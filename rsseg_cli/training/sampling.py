@@ -51,7 +51,7 @@ class Sampler:
         self.cumulative = np.cumsum(weights) / sum(weights)
 
     def draw(self, rng: np.random.Generator) -> Crop:
-        chip, pixels = self.anchors[min(np.searchsorted(self.cumulative, rng.random()), len(self.anchors) - 1)]
+        chip, pixels = self.anchors[min(int(np.searchsorted(self.cumulative, rng.random())), len(self.anchors) - 1)]
         anchor = divmod(int(rng.choice(pixels)), chip.box.shape[1])
         matrix = self._view(rng)
         half = self.window / 2 * np.abs(matrix).sum(1)[::-1]  # of the ground that the crop covers, down and across

@@ -12,7 +12,10 @@ from torch import Tensor
 
 from rsseg_cli.errors import RssegError, UsageError
 from rsseg_cli.legend import Legend, name_key
+from rsseg_cli.modelfile.network import load_network
+from rsseg_cli.modelfile.store import Model
 from rsseg_cli.spectral.table import INDICES, RGB
+from rsseg_cli.training.recipe import Recipe
 
 
 def build(architecture: str, channels: int, classes: int, settings: Mapping[str, Any]) -> Network:
@@ -20,6 +23,27 @@ def build(architecture: str, channels: int, classes: int, settings: Mapping[str,
         return rsseg_models.create(architecture, channels, classes, **settings)
     except (ValueError, TypeError) as error:
         raise UsageError(str(error)) from error
+
+
+def begin(plan: Recipe, legend: Legend, parent: Model | None) -> tuple[Network, str]:
+    """The network with its starting weights, and what those are called."""
+    assert plan.model and plan.channels
+    torch.manual_seed(plan.seed)
+    network, name = build(plan.model, len(plan.channels), len(legend), plan.settings), "random"
+    if parent:
+        weights, name = load_network(parent).state_dict(), f"{parent.path.stem} ({parent.digest[:12]})"
+        adopt(
+            network,
+            plan.model,
+            plan.settings,
+            weights,
+            (parent.card.names, plan.channels),
+            (parent.card.classes, legend),
+        )
+    elif plan.init == "imagenet":
+        weights, name = imagenet(network, plan.imagenet)
+        adopt(network, plan.model, plan.settings, weights, (RGB, plan.channels), ((), legend))
+    return network, name
 
 
 def imagenet(network: Network, tag: str | None) -> tuple[dict[str, Tensor], str]:

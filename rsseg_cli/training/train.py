@@ -4,38 +4,38 @@ import logging
 import math
 import shlex
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Unpack
 
 import numpy as np
 import torch
+from rsseg_models import Network
 
 from rsseg_cli.assessment.scores import scores
 from rsseg_cli.console import log
 from rsseg_cli.devices import keep_freed_memory
 from rsseg_cli.errors import RssegError, UsageError
 from rsseg_cli.labels.survey import means_background
-from rsseg_cli.labels.table import BENCHMARKS, load_table
+from rsseg_cli.labels.table import BENCHMARKS, ClassTable, load_table
 from rsseg_cli.modelfile import catalogue
 from rsseg_cli.modelfile.network import load_network
 from rsseg_cli.modelfile.store import Model
 from rsseg_cli.outputs import fingerprint, finished, protect, workshop
 from rsseg_cli.raster.layer import Reading, ReadingOptions
 from rsseg_cli.raster.sources import Inputs
-from rsseg_cli.spectral.table import RGB
 from rsseg_cli.training import choices, start
-from rsseg_cli.training import classes as training_classes
-from rsseg_cli.training.batches import Batches, statistics
-from rsseg_cli.training.chips import pack
-from rsseg_cli.training.examples import gather
+from rsseg_cli.training.batches import Batches
+from rsseg_cli.training.examples import Example, gather
+from rsseg_cli.training.ground import Ground, prepare
 from rsseg_cli.training.loop import Trainer
-from rsseg_cli.training.recipe import load_recipe
+from rsseg_cli.training.recipe import Recipe, load_recipe
 from rsseg_cli.training.sampling import Sampler
-from rsseg_cli.training.split import hold_out
-from rsseg_cli.training.team import assemble
+from rsseg_cli.training.team import Team, assemble
 from rsseg_cli.training.validation import Validation
+
+_WATCHED_VIEWS = 64
 
 
 def train(
@@ -93,86 +93,95 @@ def train(
             from rsseg_cli.labels.vectors import Area
 
             area = Area(aoi)
-        mark = fingerprint(
-            plan.model_dump(exclude={"about"}),
-            [(e.scene.identity, e.scene.pixel_size, e.labels.stamp, e.use) for e in examples],
-            [
-                table
-                and (
-                    table.legend,
-                    {side: [sorted(map(str, keys)) for keys in rows] for side, rows in table.listed.items()},
-                )
-                for table in tables
-            ],
-            [field, background, area and area.stamp, parent and parent.digest, teacher and teacher.digest, team.size],
+        mark = _fingerprint(
+            plan,
+            examples,
+            tables,
+            field,
+            background,
+            area and area.stamp,
+            parent and parent.digest,
+            teacher and teacher.digest,
+            team.size,
         )
         protect([other.path for other in (parent, teacher) if other], [path])
-        checkpoint = Path()
-        if team.leads:
-            shop = stack.enter_context(workshop(path, mark, afresh=overwrite))
-            checkpoint = shop.kept / "checkpoint.safetensors"
-        if team.agree(
-            team.leads and finished(path, mark, lambda p: Model.open(p).metadata.get("rsseg/fingerprint"), overwrite)
-        ):
-            return path
-
-        names, units = plan.channels or (), choices.units_of(examples)
-        chips = pack(examples, names, units, plan.res if isinstance(plan.res, float) else None, area, background)
-        command = shlex.join(
-            ["rsseg", "train", str(images), str(labels), "-o", str(path), *(["--field", field] if field else [])]
-        )
-        legend, sets = training_classes.settle(chips, tables, background, command)
-        for source, data in enumerate(plan.data):
-            own = [chip for chip in chips if chip.example.source == source]
-            how = hold_out(own, len(sets), plan.val_share, plan.seed, background=background)
-            log.info("Validating%s on %s.", f" {data.name}" * (len(plan.data) > 1), how)
-        training_classes.announce(chips, legend, sets)
-        plan = choices.for_chips(plan, max(min(chip.box.shape) for chip in chips), on_gpu)
-        channels = statistics(chips, names, plan.optional)
-
-        assert plan.model and plan.window and plan.batch
-        torch.manual_seed(plan.seed)
-        network, started_from = start.build(plan.model, len(names), len(legend), plan.settings), "random"
-        if parent:
-            weights, started_from = load_network(parent).state_dict(), f"{parent.path.stem} ({parent.digest[:12]})"
-            start.adopt(
-                network, plan.model, plan.settings, weights, (parent.card.names, names), (parent.card.classes, legend)
+        shop = stack.enter_context(workshop(path, mark, afresh=overwrite)) if team.leads else None
+        if not team.agree(team.leads and finished(path, mark, _read_fingerprint, overwrite)):
+            command = shlex.join(
+                ["rsseg", "train", str(images), str(labels), "-o", str(path), *(["--field", field] if field else [])]
             )
-        elif plan.init == "imagenet":
-            weights, started_from = start.imagenet(network, plan.imagenet)
-            start.adopt(network, plan.model, plan.settings, weights, (RGB, names), ((), legend))
-        if teacher and [c.name for c in teacher.card.classes] != [c.name for c in legend]:
-            raise RssegError(f"The teacher {plan.teacher} has other classes than these labels.")
-        log.info("Training %s from %s on %s, on %s.", plan.model, started_from, ",".join(names), team.device)
+            ground = prepare(examples, plan, tables, area, background, command)
+            plan = choices.for_chips(plan, max(min(chip.box.shape) for chip in ground.chips), on_gpu)
+            network, started_from = start.begin(plan, ground.legend, parent)
+            log.info(
+                "Training %s from %s on %s, on %s.",
+                plan.model,
+                started_from,
+                ",".join(plan.channels or ()),
+                team.device,
+            )
+            checkpoint = team.agree(shop.kept / "checkpoint.safetensors" if shop else Path())
+            trainer, validation = _fit(network, ground, plan, team, teacher, checkpoint, began)
+            if shop:
+                from rsseg_cli.training.finishing import finish
 
-        sampler = Sampler(chips, plan, plan.window, team.device)
-        batches = Batches(sampler, plan, channels, legend, plan.batch)
-        trainer = Trainer(
-            network, batches, sets, plan, team, teacher and (load_network(teacher), teacher.card.channels)
+                finish(shop.drafts / path.name, mark, trainer, validation, ground, started_from)
+    if team.leads:
+        for data, table in zip(plan.data, named, strict=True):
+            if data.test:
+                from rsseg_cli.training.trial import run_trial
+
+                run_trial(path, data, plan.scoring, images, labels, table, reading, device, overwrite)
+        log.info(
+            "\nSee %s and %s. Next:", *(path.with_name(f"{path.stem}_{name}.png") for name in ("curves", "validation"))
         )
-        validation = Validation(chips, sets, channels, network.multiple)
-        if not validation.views:
-            raise RssegError("The validation labels cover no valid pixel of their imagery.")
-
-        def forward(x: np.ndarray) -> np.ndarray:
-            with torch.no_grad(), team.autocast():
-                x = torch.from_numpy(x).to(team.device, memory_format=torch.channels_last)
-                return trainer.average.coarse(x).float().cpu().numpy()
-
-        def validate() -> float:
-            first = validation.views[0].chip.example.source
-            views = [view for view in validation.views if view.chip.example.source == first]
-            return scores(validation.run(forward, views[:: -(-len(views) // 64)])[first], legend)["miou"]
-
-        per_step = plan.window**2 * plan.batch * team.size
-        steps = plan.steps or (plan.epochs and plan.epochs * math.ceil(sampler.pixels / per_step))
-        seconds = 60 * (plan.minutes or 0) - (time.monotonic() - began) - _finishing_seconds(network)
-        trainer.run(steps, max(seconds, 15 * (plan.minutes or 0)), team.agree(checkpoint), validate)
-        if team.leads:
-            from rsseg_cli.training.finishing import finish
-
-            finish(shop.drafts / path.name, mark, trainer, validation, legend, units, started_from, examples)
+        scene = str(images) if isinstance(images, str | Path) and not plan.data[0].images else examples[0].scene.name
+        log.info("  %s", shlex.join(["rsseg", "predict", scene, "--model", str(path), *reading.as_options()]))
     return path
+
+
+def _fingerprint(plan: Recipe, examples: Sequence[Example], tables: Sequence[ClassTable | None], *rest: object) -> str:
+    return fingerprint(
+        plan.model_dump(exclude={"about", "scoring"}),
+        [(e.scene.identity, e.scene.pixel_size, e.labels.stamp, e.use) for e in examples],
+        [table and table.identity for table in tables],
+        rest,
+    )
+
+
+def _read_fingerprint(path: Path) -> str | None:
+    return Model.open(path).metadata.get("rsseg/fingerprint")
+
+
+def _fit(
+    network: Network, ground: Ground, plan: Recipe, team: Team, teacher: Model | None, checkpoint: Path, began: float
+) -> tuple[Trainer, Validation]:
+    assert plan.window and plan.batch
+    if teacher and [c.name for c in teacher.card.classes] != [c.name for c in ground.legend]:
+        raise RssegError(f"The teacher {plan.teacher} has other classes than these labels.")
+    sampler = Sampler(ground.chips, plan, plan.window, team.device)
+    batches = Batches(sampler, plan, ground.channels, ground.legend, plan.batch)
+    trainer = Trainer(
+        network, batches, ground.sets, plan, team, (load_network(teacher), teacher.card.channels) if teacher else None
+    )
+    validation = Validation(ground.chips, ground.sets, ground.channels, network.multiple)
+    if not validation.views:
+        raise RssegError("The validation labels cover no valid pixel of their imagery.")
+
+    def forward(x: np.ndarray) -> np.ndarray:
+        with torch.no_grad(), team.autocast():
+            placed = torch.from_numpy(x).to(team.device, memory_format=torch.channels_last)
+            return trainer.average.coarse(placed).float().cpu().numpy()
+
+    def validate() -> float:
+        (counts,) = validation.run(forward, validation.of_first_source(_WATCHED_VIEWS)).values()
+        return scores(counts, ground.legend)["miou"]
+
+    per_epoch = math.ceil(sampler.pixels / (plan.window**2 * plan.batch * team.size))
+    seconds = 60 * (plan.minutes or 0)
+    left = seconds - (time.monotonic() - began) - _finishing_seconds(network)
+    trainer.run(plan.steps or (plan.epochs and plan.epochs * per_epoch), max(left, seconds / 4), checkpoint, validate)
+    return trainer, validation
 
 
 def _finishing_seconds(network: torch.nn.Module) -> float:

@@ -58,6 +58,10 @@ class Validation:
     def sample(self, most: int) -> list[View]:
         return self.views[:: -(-len(self.views) // most)]
 
+    def of_first_source(self, most: int) -> list[View]:
+        views = [view for view in self.views if view.chip.example.source == self.views[0].chip.example.source]
+        return views[:: -(-len(views) // most)]
+
     def run(self, forward: Forward, views: Sequence[View], without: Sequence[str] = ()) -> dict[int, np.ndarray]:
         """A confusion matrix for each source."""
         counts: dict[int, np.ndarray] = {}
@@ -81,4 +85,4 @@ def _views(chip: Chip, side: int) -> Iterator[View]:
             corner = [
                 max(0, min(at - (side - inner) // 2, n - side)) for at, n in zip(scored[:2], whole.shape, strict=True)
             ]
-            yield View(chip, Box(*corner, corner[0] + side, corner[1] + side).overlap(whole) or whole, scored)
+            yield View(chip, Box(0, 0, side, side).shifted(*corner).overlap(whole) or whole, scored)
