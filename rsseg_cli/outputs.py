@@ -72,6 +72,9 @@ def finished(path: Path, mark: str, read_mark: Callable[[Path], str | None], ove
     if path.is_dir():
         raise RssegError(f"{path} is a folder. Choose another -o.")
     if overwrite or not path.exists():
+        home = next(folder for folder in path.absolute().parents if folder.exists())
+        if not (home.is_dir() and os.access(home, os.W_OK)):  # Better now than after the work.
+            raise RssegError(f"{path} cannot be written: {home} is not a writable folder. Choose another -o.")
         return False
     with suppress(RssegError):
         if read_mark(path) == mark:

@@ -2,10 +2,14 @@ from importlib.metadata import EntryPoint, EntryPoints
 
 import numpy as np
 import pytest
+import pywt
 import rsseg_models
 import torch
 from rsseg_models import cost, registry
+from rsseg_models.freqfusion import similarities
+from rsseg_models.haar import HaarConv
 from rsseg_models.mfr import MFR
+from rsseg_models.reassembly import Reassembly
 from support import REFERENCE, load, photo
 from torch.nn import functional as F
 
@@ -40,6 +44,28 @@ def test_folded_mfr_equals_the_plain_one(kernel):
     folded = block(x)
     block.folded = False
     assert torch.allclose(folded, block(x))
+
+
+def test_haar_downsampling_equals_pywavelets():
+    x, layer = torch.randn(1, 3, 8, 10), HaarConv(3, 12)
+    layer.load_state_dict({"weight": torch.eye(12)[..., None, None], "bias": torch.zeros(12)})
+    approximation, details = pywt.dwt2(x.numpy(), "haar")
+    assert np.allclose(layer(x).detach(), np.concatenate([approximation, *details], 1), atol=1e-6)
+
+
+@pytest.mark.parametrize(("kernel", "scale"), [(5, 2), (3, 1)])
+def test_tiled_reassembly_equals_its_formula(kernel, scale):
+    values, kernels = torch.randn(2, 3, 6, 9), torch.randn(2, 6 * scale, 9 * scale, kernel**2)
+    taps = F.unfold(F.pad(values, [kernel // 2] * 4, mode="replicate"), kernel).reshape(2, 3, -1, 6, 9)
+    expected = torch.einsum("bckyx,byxk->bcyx", taps.repeat_interleave(scale, 3).repeat_interleave(scale, 4), kernels)
+    layer = Reassembly(kernel, scale)
+    assert torch.allclose(layer(values, layer.bands(kernels)), expected, atol=1e-5)
+
+
+def test_similarities_equal_eight_cosines():
+    x = torch.randn(1, 5, 7, 9)
+    around = F.unfold(x, 3, dilation=2, padding=2).reshape(1, 5, 9, 7, 9)[:, :, [0, 1, 2, 3, 5, 6, 7, 8]]
+    assert torch.allclose(similarities(x), F.cosine_similarity(x[:, :, None], around), atol=1e-6)
 
 
 def test_a_network_takes_any_size():
@@ -83,7 +109,7 @@ VARIANTS = [
 @pytest.mark.parametrize(("name", "settings"), VARIANTS, ids=lambda value: str(value).replace("'", ""))
 def test_every_variant_overfits_a_real_batch_and_survives_the_compiled_path(name, settings):
     torch.manual_seed(0)
-    corners = [(448, 320), (704, 576)]
+    corners = [(896, 128), (320, 0)]
     x = torch.tensor(np.stack([photo(64, 64, *corner) for corner in corners]) / 50 - 2.5, dtype=torch.float32)
     y = torch.tensor(np.stack([load(REFERENCE)[top : top + 64, left : left + 64] for top, left in corners]) == 2).long()
     network = rsseg_models.create(name, 4, 2, **settings)

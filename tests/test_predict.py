@@ -259,7 +259,7 @@ def test_a_damaged_or_unwritable_cache_only_costs_time(pixelwise, monkeypatch):
     expected = mapped(save("in.tif", photo()), pixelwise)
     (blob,) = Path("cache").iterdir()
     whole = blob.read_bytes()
-    for damaged in (b"", whole[: len(whole) // 2], whole[:-200] + bytes(200)):
+    for damaged in (b"", whole[: len(whole) // 2], whole[:-200] + bytes(200), whole):
         blob.write_bytes(damaged)
         assert np.array_equal(mapped("in.tif", pixelwise), expected)
     monkeypatch.setenv("RSSEG_CACHE", "in.tif/cache")

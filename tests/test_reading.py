@@ -1,5 +1,8 @@
 """One real scene in many forms gives one map, or a refusal that names the cause."""
 
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+from itertools import cycle
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +15,7 @@ from rasterio.rpc import RPC
 from support import PLACE, RGBN, UTM, header, load, photo, place, save, shifted
 
 from rsseg_cli import RssegError, UsageError, indices, info, predict
+from rsseg_cli.raster.file import RasterFile
 from rsseg_cli.raster.roles import recognise
 
 MODEL = "cfenet-lite"
@@ -281,3 +285,13 @@ def test_info_says_what_is_assumed_and_which_models_fit():
         "cfenet-lite": True,
         "haernet": False,
     }
+
+
+def test_a_file_is_read_alike_from_many_threads_and_after_pickling():
+    file = RasterFile.open(save("in.tif", PHOTO, tiled=True, blockxsize=16, blockysize=16, compress="lzw"))
+    boxes = list(file.grid.box.split(30, 30))
+    with ThreadPoolExecutor(8) as pool:
+        found = pool.map(
+            lambda one, box: one.read(box, [1])[0][0], cycle([file, pickle.loads(pickle.dumps(file))]), boxes
+        )
+        assert all(np.array_equal(values, PHOTO[0][box.slices]) for values, box in zip(found, boxes, strict=True))

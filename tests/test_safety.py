@@ -93,7 +93,7 @@ def test_a_local_raster_causes_no_request(server, lure):
     save("in.tif", photo())
     LURES[lure](server[0])
     done = run("mosaic", "x.tif", "-o", "out.tif")
-    assert (done.returncode, server[1]) == (1, []) and "x.tif" in done.stderr
+    assert (done.returncode, server[1]) == (1, []) and re.search(r"x\.tif|y\.vrt", done.stderr)
 
 
 def test_a_crs_given_as_a_link_causes_no_request(server):

@@ -99,7 +99,8 @@ class Cluster:
             if not flying:
                 return
             try:
-                done = wait(list(flying), timeout=WORKER_SECONDS, return_when="FIRST_COMPLETED").done
+                with self.client.as_current():
+                    done = wait(list(flying), timeout=WORKER_SECONDS, return_when="FIRST_COMPLETED").done
             except TimeoutError:
                 self._await_workers(1)
                 continue

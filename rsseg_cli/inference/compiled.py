@@ -1,24 +1,21 @@
 """The CPU back end: the model's stored graph, compiled by OpenVINO. It never imports torch."""
 
-import os
 import queue
-import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
-from platformdirs import user_cache_path
 
 from rsseg_cli.console import log
 from rsseg_cli.devices import cores
 from rsseg_cli.errors import RssegError, UsageError
+from rsseg_cli.inference import cache
 from rsseg_cli.modelfile import graph
 from rsseg_cli.modelfile.runtime import core, fast_precisions, hint, ov
 from rsseg_cli.modelfile.store import Model
 from rsseg_cli.outputs import fingerprint
 
-_CACHED = 12  # graphs; the least recently used go
 _LANE_GMAC = 220  # Lanes hold their own activations, which grow with a network's cost. This keeps them in budget.
 
 
@@ -47,7 +44,7 @@ class Compiled:
         # Windows side by side use the cores better than one window spread over them.
         self.workers = min(lanes or cores(), cores(), max(2, int(_LANE_GMAC * card.stride / 4 / max(card.gmac, 40))))
         self.readers = max(1, cores() // 4)
-        compiled = _compiled(model, self.precision, self.workers)
+        compiled, self._memory = _compiled(model, self.precision, self.workers)
         self._lanes: queue.SimpleQueue[Lane] = queue.SimpleQueue()
         for _ in range(self.workers):
             self._lanes.put(Lane(compiled.create_infer_request(), len(card.classes), card.stride, model.path))
@@ -79,8 +76,8 @@ def _settled(model: Model, precision: str) -> str:
     return precision
 
 
-def _compiled(model: Model, precision: str, lanes: int) -> ov.CompiledModel:
-    """From the cache if it is there. The cache is only a speed-up, so its failures are passed over."""
+def _compiled(model: Model, precision: str, lanes: int) -> tuple[ov.CompiledModel, object]:
+    """The compiled graph, and the memory that it reads its weights from, which must live as long."""
     config = {
         "INFERENCE_PRECISION_HINT": hint(precision),
         "NUM_STREAMS": lanes,
@@ -88,13 +85,10 @@ def _compiled(model: Model, precision: str, lanes: int) -> ov.CompiledModel:
         "ENABLE_CPU_PINNING": False,  # Several runs, as under xargs -P, would pin themselves to the same cores.
     }
     processor = core().get_property("CPU", "FULL_DEVICE_NAME"), fast_precisions()
-    folder = Path(os.environ.get("RSSEG_CACHE") or user_cache_path("rsseg"))
-    path = folder / f"{fingerprint(model.digest, precision, ov.__version__, processor)}.blob"
-    with suppress(OSError, RuntimeError):
-        compiled = core().import_model(ov.Tensor(np.fromfile(path, np.uint8), shared_memory=True), "CPU", config)
-        with suppress(OSError):
-            os.utime(path)
-        return compiled
+    key = fingerprint(model.digest, precision, ov.__version__, processor)
+    if (blob := cache.fetch(key)) is not None:
+        with suppress(RuntimeError):
+            return core().import_model(ov.Tensor(blob, shared_memory=True), "CPU", config), blob
     try:
         bound = graph.bind(*model.contents())
         compiled = core().compile_model(
@@ -102,14 +96,5 @@ def _compiled(model: Model, precision: str, lanes: int) -> ov.CompiledModel:
         )
     except (ValueError, TypeError, RuntimeError) as error:
         raise RssegError(f"{model.path} is refused: {error}.") from error
-    draft = folder / f"{uuid.uuid4().hex}.blob"
-    with suppress(OSError):
-        folder.mkdir(parents=True, exist_ok=True)
-        try:
-            draft.write_bytes(compiled.export_model().getbuffer())
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
-        for old in sorted(folder.glob("?" * 32 + ".blob"), key=lambda file: file.stat().st_mtime)[:-_CACHED]:
-            old.unlink()
-    return compiled
+    cache.store(key, compiled.export_model().getbuffer())
+    return compiled, None

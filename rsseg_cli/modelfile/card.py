@@ -37,7 +37,7 @@ class Card(Strict):
     architecture: str
     settings: dict[str, bool | int | float | str | list[int]]
     parameters: int
-    gmac: float  # for 1024² pixels
+    gmac: Annotated[float, Field(ge=0)]  # for 1024² pixels
     channels: Annotated[tuple[Channel, ...], Field(min_length=1, max_length=512)]
     units: Units
     resolution: tuple[Positive, Positive] | None  # the finest and the coarsest at which it works, in metres
@@ -64,6 +64,8 @@ class Card(Strict):
             raise ValueError("classes need plain names, and colours as #rrggbb")
         if all(channel.optional for channel in self.channels) or self.overlap * 2 > self.window:
             raise ValueError("one channel must be required, and the overlap at most half the window")
+        if (self.resolution and self.resolution[0] > self.resolution[1]) or self.window % self.multiple:
+            raise ValueError("the resolution must go from fine to coarse, and the window be a multiple of `multiple`")
         return self
 
     @property

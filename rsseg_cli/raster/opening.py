@@ -70,7 +70,8 @@ def open_raster(path: str, drivers: list[str] = _DRIVERS, inside: tuple[str, ...
                 raise RssegError(f"{path} keeps its overviews in another file, which rsseg does not follow.")
     except RasterioError as error:
         cause = reason(error).replace(path, public(path))
-        raise RssegError(f"{public(path)} cannot be read as a raster: {cause}.") from error
+        fix = "" if is_url(path) else " It is damaged or truncated, or of another format; GeoTIFF is safest."
+        raise RssegError(f"{public(path)} cannot be read as a raster: {cause}.{fix}") from error
     _check_size(dataset, public(path))
     return dataset
 

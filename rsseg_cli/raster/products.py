@@ -63,6 +63,8 @@ def calibration(path: str, band: Member) -> tuple[float, float, str] | None:
         text = file.read(_METADATA_BYTES)
     try:
         scale, offset = (landsat_scaling if band.sensor == "landsat" else sentinel_scaling)(text, band.number)
+        if not 0 < scale < 1e9:
+            raise ValueError(scale)
     except (ValueError, ZeroDivisionError) as error:
         raise RssegError(
             f"{metadata} gives no usable scaling for {Path(path).name}. Pass --scale and --offset."

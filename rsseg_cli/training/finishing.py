@@ -58,6 +58,7 @@ def finish(
     first = validation.of_first_source(_COMPARED_VIEWS)
     resolution = (recipe.res, max(recipe.res, recipe.coarsest or 0)) if isinstance(recipe.res, float) else None
     window = validation.side if fixed else recipe.predict_window or (768 if network.stride > 1 else 512)
+    window = -(-window // network.multiple) * network.multiple
     card = Card(
         rsseg=__version__,
         architecture=recipe.model,

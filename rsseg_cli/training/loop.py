@@ -94,14 +94,14 @@ class Trainer:
 
     @torch.no_grad()
     def _taught(self, batch: Batch, logits: Tensor, done: float) -> Tensor | None:
-        if self.teacher:
-            return self.teacher[0](batch.undisturbed(self.teacher[1])).contiguous()
-        if self.recipe.teacher != "self" or done < _SELF_TEACHING_FROM:
+        """A teacher is costly, so without `distil` it sees only the crops whose labels leave a choice."""
+        if not self.teacher and (self.recipe.teacher != "self" or done < _SELF_TEACHING_FROM):
             return None
+        teacher, channels = self.teacher or (self.average, self.batches.channels)
         taught = logits.detach().contiguous().clone()
-        vague = (batch.target > logits.shape[1]).flatten(1).any(1)
-        if vague.any():
-            taught[vague] = self.average(batch.undisturbed(self.batches.channels)[vague])
+        asked = (batch.target > (0 if self.recipe.distil else logits.shape[1])).flatten(1).any(1)
+        if asked.any():
+            taught[asked] = teacher(batch.undisturbed(channels)[asked]).to(taught.dtype)
         return taught
 
     @torch.no_grad()

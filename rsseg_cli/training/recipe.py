@@ -59,7 +59,7 @@ class Scoring(Strict):
 
 class Recipe(Strict):
     model: str | None = None
-    init: Literal["shipped", "imagenet", "random"] | None = None
+    init: Literal["shipped", "imagenet", "random", "teacher"] | None = None
     imagenet: str | None = None  # timm's tag of the encoder's weights
     settings: dict[str, Any] = {}
     combo: str | None = None

@@ -77,6 +77,8 @@ def train(
         on_gpu = team.device.type != "cpu"
         plan, parent = choices.origin(plan, on_gpu)
         teacher = catalogue.load(plan.teacher) if plan.teacher not in (None, "self") else None
+        if plan.init == "teacher" and not (parent := teacher):
+            raise UsageError("--init teacher needs --set teacher=MODEL.")
         named = [
             classes or (d.classes if d.classes in (None, *BENCHMARKS) else folder / str(d.classes)) for d in plan.data
         ]
