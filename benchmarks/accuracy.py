@@ -48,10 +48,10 @@ def seams():
         maps = predict(scenes, f"{fresh('seams')}/", model=MODELS[0], **options)
         return np.concatenate([rasterio.open(path).read().ravel() for path in maps])
 
-    heading(MODELS[0], *(f"overlap {overlap}" for overlap in (0, 32, 64, 128)))
-    for window in (512, 1024):
+    heading(MODELS[0], *(f"overlap {overlap}" for overlap in (0, 32, 64)))
+    for window in (256, 512):
         best = pixels(window=window, overlap=window // 2)
-        row(f"window {window}", *(f"{(pixels(window=window, overlap=n) != best).mean():.2%}" for n in (0, 32, 64, 128)))
+        row(f"window {window}", *(f"{(pixels(window=window, overlap=n) != best).mean():.2%}" for n in (0, 32, 64)))
 
 
 if __name__ == "__main__":

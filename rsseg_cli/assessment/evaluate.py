@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -107,39 +108,40 @@ def evaluate(
         "unlabelled": "background" if pairs[0].background else "ignore",
         "aoi": area and Path(area.name).name,
         "boundary": BOUNDARY if edges else None,
-        "made_by": sorted(
-            {
-                (own.get("RSSEG_MODEL", ""), own.get("RSSEG_SETTINGS", ""))
-                for pair in pairs
-                if (own := pair.map.map.file.tags) and "RSSEG_MODEL" in own
-            }
-        ),
+        "made_by": _makers(pairs),
     }
-    result["protocol"]["made_by"] = [
-        {"model": model, "settings": settings} for model, settings in result["protocol"]["made_by"]
-    ]
 
     inputs = [side.path for pair in pairs for side in (pair.map, pair.reference)] + [str(classes or ""), str(aoi or "")]
     protect(filter(None, inputs), [Path(path) for path in (report, csv) if path])
     if csv:
-        text = as_csv(result).encode("utf-8-sig")
-        produce(
-            Path(csv),
-            "same",
-            lambda path: "same" * (path.read_bytes() == text),
-            overwrite,
-            lambda draft: draft.write_bytes(text),
-        )
+        _write_csv(Path(csv), as_csv(result).encode("utf-8-sig"), overwrite)
     if report:
-        from rsseg_cli.assessment.report import render
+        from rsseg_cli.assessment.report import write_report
 
         mark = fingerprint(
             result, [(pair.map.stamp, pair.reference.stamp) for pair in pairs], [s.identity for s in scenes.values()]
         )
-        page = lambda: render(result, matching, list(counts), details, scenes, mark)  # noqa: E731
-        produce(Path(report), mark, mark_in_text, overwrite, lambda draft: draft.write_text(page(), encoding="utf-8"))
+        write = partial(write_report, result, matching, list(counts), details, scenes, mark)
+        produce(Path(report), mark, mark_in_text, overwrite, write)
         log.info("The report is %s.", report)
     return result
+
+
+def _makers(pairs: Sequence[Pair]) -> list[dict[str, str]]:
+    tags = (pair.map.map.file.tags for pair in pairs)
+    found = {(own["RSSEG_MODEL"], own.get("RSSEG_SETTINGS", "")) for own in tags if "RSSEG_MODEL" in own}
+    return [{"model": model, "settings": settings} for model, settings in sorted(found)]
+
+
+def _write_csv(path: Path, data: bytes, overwrite: bool) -> None:
+    """A CSV has no room for a fingerprint, so its contents serve as one."""
+    produce(
+        path,
+        fingerprint(data),
+        lambda old: fingerprint(old.read_bytes()),
+        overwrite,
+        lambda draft: draft.write_bytes(data),
+    )
 
 
 def _tallies(pairs: Sequence[Pair]) -> dict[Pair, Tally]:

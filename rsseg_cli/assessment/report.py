@@ -5,6 +5,7 @@ import heapq
 import io
 from collections.abc import Mapping, Sequence
 from datetime import date
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -28,21 +29,22 @@ _FILES = 10
 _VERDICTS = np.array([(255, 255, 255, 0), (205, 210, 214, 255), (200, 30, 60, 255)], np.uint8)  # unscored, right, wrong
 
 
-def render(
+def write_report(
     result: Mapping[str, Any],
     matching: Matching,
     pairs: Sequence[Pair],
     details: Mapping[Pair, Detail],
     scenes: Mapping[Pair, Scene],
     mark: str,
-) -> str:
+    path: Path,
+) -> None:
     files = [(row, pair) for row, pair in zip(result["files"], pairs, strict=True) if row["pixels"]]
     shown, pair = max(files, key=lambda file: file[0]["pixels"])
     worst = heapq.nlargest(
         PLACES, ((*place, own) for own, one in details.items() for place in one.places), key=lambda p: p[0]
     )
     environment = Environment(loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined)
-    return environment.get_template("report.html.j2").render(
+    page = environment.get_template("report.html.j2").render(
         result=result,
         text=text,
         legend=matching.legend,
@@ -55,6 +57,7 @@ def render(
         version=__version__,
         today=date.today().isoformat(),
     )
+    path.write_text(page, encoding="utf-8")
 
 
 def _place(pair: Pair, box: Box, share: float, matching: Matching, scene: Scene | None) -> dict[str, Any]:

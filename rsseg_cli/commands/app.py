@@ -1,8 +1,11 @@
 """The `rsseg` command: its verbs, and how failures become messages and exit codes."""
 
 import logging
+import os
 import sys
 from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -41,7 +44,16 @@ class _Notes(logging.Handler):
         print(f"{'warning: ' * (record.levelno >= logging.WARNING)}{record.getMessage()}", file=sys.stderr)
 
 
+def _settle_proj() -> None:
+    """Wheels bring their own PROJ database, and fail on that of another program, such as PostGIS."""
+    os.environ["PROJ_NETWORK"] = "OFF"
+    if (rasterio := find_spec("rasterio")) and Path(rasterio.origin or "x").with_name("proj_data").is_dir():
+        for name in ("PROJ_LIB", "PROJ_DATA"):
+            os.environ.pop(name, None)
+
+
 def main() -> None:
+    _settle_proj()
     arguments = [word for word in sys.argv[1:] if word != "--debug"]  # It may stand anywhere.
     log.handlers = [_Notes()]
     log.setLevel(logging.INFO)

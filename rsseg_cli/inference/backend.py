@@ -50,7 +50,7 @@ def open_backend(model: Model, settings: Settings, device: str, precision: str, 
     if names == ["cpu"] and not eager:
         from rsseg_cli.inference.compiled import Compiled
 
-        return Compiled(model, precision, lanes)
+        return Compiled(model, precision, settings.window or model.card.window, lanes)
     from rsseg_cli.inference.eager import Eager
 
     return Eager(model, names, precision, edges="edges" in settings.layers)

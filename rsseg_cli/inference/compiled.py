@@ -1,9 +1,9 @@
 """The CPU back end: the model's stored graph, compiled by OpenVINO. It never imports torch."""
 
 import queue
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
 
 import numpy as np
 
@@ -16,12 +16,13 @@ from rsseg_cli.modelfile.runtime import core, fast_precisions, hint, ov
 from rsseg_cli.modelfile.store import Model
 from rsseg_cli.outputs import fingerprint
 
-_LANE_GMAC = 220  # Lanes hold their own activations, which grow with a network's cost. This keeps them in budget.
+_LANE_PIXELS = 1_200_000  # Each lane holds its own activations. Those of this many pixels of CFENet take about 0.6 GB.
 
 
 class Lane:
-    def __init__(self, request: ov.InferRequest, depth: int, stride: int, name: Path) -> None:
-        self.request, self.depth, self.stride, self.name = request, depth, stride, name
+    def __init__(self, owner: "Compiled") -> None:
+        self.owner = owner
+        self._requests: dict[bool, ov.InferRequest] = {}
 
     def put(self, array: np.ndarray) -> np.ndarray:
         return array
@@ -29,25 +30,39 @@ class Lane:
     keep = put
 
     def forward(self, x: np.ndarray) -> np.ndarray:
-        logits = self.request.infer(np.ascontiguousarray(x), share_inputs=True)[0]
-        if logits.shape != (len(x), self.depth, x.shape[2] // self.stride, x.shape[3] // self.stride):
-            raise RssegError(f"{self.name} is damaged: its graph does not fit its card.")
+        model, full = self.owner.model, x.shape == self.owner.full
+        if full not in self._requests:
+            self._requests[full] = self.owner.graph(full).create_infer_request()
+        logits = self._requests[full].infer(np.ascontiguousarray(x), share_inputs=True)[0]
+        if logits.shape != (len(x), len(model.card.classes), *(side // model.card.stride for side in x.shape[2:])):
+            raise RssegError(f"{model.path} is damaged: its graph does not fit its card.")
         if not np.isfinite(logits).all():
-            raise RssegError(f"{self.name} gives no finite scores on this imagery. Check --nodata and --scale.")
+            raise RssegError(f"{model.path} gives no finite scores on this imagery. Check --nodata and --scale.")
         return logits
 
 
 class Compiled:
-    def __init__(self, model: Model, precision: str, lanes: int | None = None) -> None:
+    """Full windows run in a graph compiled for their very shape, which is a quarter faster than the free one."""
+
+    def __init__(self, model: Model, precision: str, window: int, lanes: int | None = None) -> None:
         card = model.card
-        self.precision = _settled(model, precision)
+        self.model, self.precision = model, _settled(model, precision)
+        self.full = (1, len(card.channels), window, window)
         # Windows side by side use the cores better than one window spread over them.
-        self.workers = min(lanes or cores(), cores(), max(2, int(_LANE_GMAC * card.stride / 4 / max(card.gmac, 40))))
+        load = window**2 * max(card.gmac / 100, 1 / card.stride) * (2 if self.precision == "fp32" else 1)
+        self.workers = min(lanes or cores(), cores(), max(1, int(_LANE_PIXELS / load)))
         self.readers = max(1, cores() // 4)
-        compiled, self._memory = _compiled(model, self.precision, self.workers)
+        self._graphs: dict[bool, tuple[ov.CompiledModel, object]] = {}
+        self._compiling = threading.Lock()
         self._lanes: queue.SimpleQueue[Lane] = queue.SimpleQueue()
         for _ in range(self.workers):
-            self._lanes.put(Lane(compiled.create_infer_request(), len(card.classes), card.stride, model.path))
+            self._lanes.put(Lane(self))
+
+    def graph(self, full: bool) -> ov.CompiledModel:
+        with self._compiling:
+            if full not in self._graphs:
+                self._graphs[full] = _compiled(self.model, self.precision, self.workers, self.full if full else None)
+            return self._graphs[full][0]
 
     @contextmanager
     def lane(self) -> Iterator[Lane]:
@@ -76,7 +91,9 @@ def _settled(model: Model, precision: str) -> str:
     return precision
 
 
-def _compiled(model: Model, precision: str, lanes: int) -> tuple[ov.CompiledModel, object]:
+def _compiled(
+    model: Model, precision: str, lanes: int, shape: tuple[int, ...] | None
+) -> tuple[ov.CompiledModel, object]:
     """The compiled graph, and the memory that it reads its weights from, which must live as long."""
     config = {
         "INFERENCE_PRECISION_HINT": hint(precision),
@@ -85,15 +102,16 @@ def _compiled(model: Model, precision: str, lanes: int) -> tuple[ov.CompiledMode
         "ENABLE_CPU_PINNING": False,  # Several runs, as under xargs -P, would pin themselves to the same cores.
     }
     processor = core().get_property("CPU", "FULL_DEVICE_NAME"), fast_precisions()
-    key = fingerprint(model.digest, precision, ov.__version__, processor)
+    key = fingerprint(model.digest, precision, shape, ov.__version__, processor)
     if (blob := cache.fetch(key)) is not None:
         with suppress(RuntimeError):
             return core().import_model(ov.Tensor(blob, shared_memory=True), "CPU", config), blob
     try:
         bound = graph.bind(*model.contents())
-        compiled = core().compile_model(
-            graph.quantised(bound, model.ranges) if precision == "int8" else bound, "CPU", config
-        )
+        bound = graph.quantised(bound, model.ranges) if precision == "int8" else bound
+        if shape:
+            bound.reshape(list(shape))
+        compiled = core().compile_model(bound, "CPU", config)
     except (ValueError, TypeError, RuntimeError) as error:
         raise RssegError(f"{model.path} is refused: {error}.") from error
     cache.store(key, compiled.export_model().getbuffer())

@@ -27,6 +27,7 @@ TOO_COARSE, TOO_FINE = 4, 40  # how many times outside a model's resolutions ima
 EDGE_MAPS = 5
 _MOST_ZOOM = 64
 _LOGIT_BYTES = 2**28  # held while a strip is in progress
+_FULL_WINDOWS = 1.2  # They run faster per pixel than windows shrunk to fit, so they may cover this many times more.
 _UNFAMILIAR = 4  # standard deviations
 
 
@@ -135,13 +136,21 @@ class Job:
         if settings.tta == "multiscale" and not (settings.window or card.fixed_window):
             window = max(1, window * 2 // 3 // card.multiple) * card.multiple  # so that the largest view is the card's
         overlap = min(card.overlap, window // 4) if settings.overlap is None else min(settings.overlap, window * 3 // 4)
-        return Lattice(
-            *(
-                Axis.over(size, window, overlap, card.multiple, card.stride,
-                          shrink=not card.fixed_window and (size <= window or not settings.window))
-                for size in self.working.shape
+
+        def laid(shrink: bool) -> Lattice:
+            return Lattice(
+                *(
+                    Axis.over(size, window, overlap, card.multiple, card.stride, shrink=shrink)
+                    for size in self.working.shape
+                )
             )
-        )  # fmt: skip
+
+        full, snug = laid(False), laid(True)
+        if card.fixed_window or (
+            min(self.working.shape) >= window and (settings.window or full.pixels < _FULL_WINDOWS * snug.pixels)
+        ):
+            return full
+        return snug
 
     @property
     def masking(self) -> tuple[str, ...]:

@@ -57,6 +57,10 @@ class Lattice:
     rows: Axis
     columns: Axis
 
+    @property
+    def pixels(self) -> int:
+        return math.prod(len(axis.origins) * axis.window for axis in (self.rows, self.columns))
+
     def box(self, index: Index) -> Box:
         top, left = self.rows.origins[index[0]], self.columns.origins[index[1]]
         return Box(top, left, top + self.rows.window, left + self.columns.window)

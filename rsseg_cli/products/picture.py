@@ -1,5 +1,6 @@
 """Pictures of imagery and maps."""
 
+import json
 import math
 from collections.abc import Callable
 from pathlib import Path
@@ -9,6 +10,7 @@ import numpy as np
 
 from rsseg_cli.legend import Legend
 from rsseg_cli.outputs import MARK
+from rsseg_cli.products.source import Source
 from rsseg_cli.raster import ground
 from rsseg_cli.raster.align import Pixels
 from rsseg_cli.raster.grid import Box, Grid
@@ -75,19 +77,11 @@ def add_legend(figure: "Figure", legend: Legend) -> None:
         text.set_parse_math(False)
 
 
-def draw_map(
-    path: Path,
-    read: Callable[[Box], Pixels],
-    grid: Grid,
-    legend: Legend,
-    scene: Scene | None,
-    opacity: float,
-    note: str,
-    mark: str,
-) -> None:
+def draw_map(path: Path, source: Source, scene: Scene | None, opacity: float, mark: str) -> None:
     from matplotlib.figure import Figure
 
-    codes = thinned(read, grid.box, SIDE)
+    grid, legend = source.grid, source.legend
+    codes = thinned(source.read, grid.box, SIDE)
     positions = np.full(2**16, -1)
     positions[[category.code for category in legend]] = range(len(legend))
     size = ground.pixel_size(grid)
@@ -107,7 +101,9 @@ def draw_map(
     add_legend(figure, legend)
     if size:
         _add_scale_bar(axes, grid.width, size[1])
-    figure.savefig(path, format="png", dpi=160, metadata={"Comment": f"{MARK}={mark}", "Description": note})
+    figure.savefig(
+        path, format="png", dpi=160, metadata={"Comment": f"{MARK}={mark}", "Description": json.dumps(source.tags)}
+    )
 
 
 def _add_scale_bar(axes: "Axes", width: int, pixel: float) -> None:

@@ -1,6 +1,7 @@
 """`tile`: cutting scenes, and their labels with them, into tiles."""
 
 import json
+import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -12,6 +13,7 @@ from rsseg_cli.console import progress
 from rsseg_cli.devices import cores
 from rsseg_cli.errors import RssegError, UsageError
 from rsseg_cli.labels.coding import as_codes, labels_on
+from rsseg_cli.labels.label import Labels
 from rsseg_cli.labels.pairing import open_labels, pair
 from rsseg_cli.labels.survey import means_background, survey
 from rsseg_cli.labels.table import load_table
@@ -19,7 +21,7 @@ from rsseg_cli.outputs import fingerprint, finished, protect, publish, refuse_co
 from rsseg_cli.pipeline import ahead
 from rsseg_cli.raster import stretch
 from rsseg_cli.raster.align import Pixels
-from rsseg_cli.raster.canvas import adjoining
+from rsseg_cli.raster.canvas import Places, adjoining
 from rsseg_cli.raster.content import KINDS, PLACE, Content, contents
 from rsseg_cli.raster.grid import Box
 from rsseg_cli.raster.layer import Reading, ReadingOptions
@@ -64,12 +66,8 @@ def tile(
     found = contents(find_files(scenes, KINDS, failures), Reading(**imagery), failures)
     tell_assumptions([one.scene for one in found if one.scene])
     refuse_collisions(folder / f"{one.stem}_0_0.tif" for one in found)
-    if (
-        count := sum(
-            len(_origins(one.grid.height, size, overlap)) * len(_origins(one.grid.width, size, overlap))
-            for one in found
-        )
-    ) > MAX_TILES:
+    count = sum(math.prod(len(_origins(side, size, overlap)) for side in one.grid.box.shape) for one in found)
+    if count > MAX_TILES:
         raise UsageError(f"That would be {count:,} tiles; the limit is {MAX_TILES:,}. Raise --size or lower --overlap.")
     scaling: dict[object, dict[str, str]] = {}
     for canvas in adjoining([one.scene for one in found if one.scene]):
@@ -83,18 +81,8 @@ def tile(
         series[one] = [_Series(folder / "images" if labels else folder, layout, one.source.read, mark)]
     inputs = [path for one in found for path in one.paths]
     if labels and found:
-        background = means_background(unlabelled, None)
         paired = pair([one.name for one in found], [one.stem for one in found], open_labels(labels, field), labels)
-        present = labels_on(zip(paired, (one.grid for one in found), strict=True))
-        if not present:
-            raise RssegError(f"{paired[0].name} labels no pixel of {found[0].name}. Check that they overlap.")
-        coding = survey(present, load_table(classes) if classes else None, background=background)
-        for one, own in zip(found, paired, strict=True):
-            mark = fingerprint(
-                series[one][0].mark, own.stamp, field, sorted(map(str, coding.classes.items())), coding.legend
-            )
-            read = as_codes(own, one.grid, coding, background)
-            series[one].append(_Series(folder / "labels", Layout.classes(coding.legend, {}, cog=False), read, mark))
+        _add_labels(series, paired, folder / "labels", field, classes, means_background(unlabelled, None))
         inputs += [own.path for own in paired]
 
     done: list[Path] = []
@@ -120,6 +108,25 @@ def tile(
         written(done[-1])
     failures.check(done)
     return done
+
+
+def _add_labels(
+    series: dict[Content, list[_Series]],
+    paired: list[Labels],
+    folder: Path,
+    field: str | None,
+    classes: str | Path | None,
+    background: bool,
+) -> None:
+    """All scenes share one legend."""
+    present = labels_on(zip(paired, (one.grid for one in series), strict=True))
+    if not present:
+        raise RssegError(f"{paired[0].name} labels no pixel of {next(iter(series)).name}. Check that they overlap.")
+    coding = survey(present, load_table(classes) if classes else None, background=background)
+    layout = Layout.classes(coding.legend, {}, cog=False)
+    for (one, parts), own in zip(series.items(), paired, strict=True):
+        mark = fingerprint(parts[0].mark, own.stamp, field, sorted(map(str, coding.classes.items())), coding.legend)
+        parts.append(_Series(folder, layout, as_codes(own, one.grid, coding, background), mark))
 
 
 def _origins(side: int, size: int, overlap: int) -> range:
@@ -157,8 +164,7 @@ def _cut(
     }
     if not any(map(any, todo.values())):
         return list(run)
-    first, *_, last = *run.values(), [*run.values()][-1]
-    span = Box(*first[:2], *last[2:])
+    span = Places(list(run.values())).union
     pixels = [part.read(span) for part, _ in series]
     kept = [
         name for name, box in run.items() if not (skip_empty and any(p.part(box.within(span)).empty for p in pixels))

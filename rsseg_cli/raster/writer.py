@@ -103,19 +103,21 @@ def _tiled(side: int) -> dict[str, Any]:
 
 
 def _creation(grid: Grid, layout: Layout, options: dict[str, str]) -> dict[str, Any]:
-    creation: dict[str, Any] = {"COMPRESS": "DEFLATE", "BIGTIFF": "IF_SAFER"}
+    """Deflate opens everywhere. Working copies of imagery take ZSTD, which is as small in a quarter of the time."""
+    smooth = layout.kind == "imagery" and np.dtype(layout.dtype).kind != "f"
+    codec = options.get("COMPRESS", "ZSTD" if smooth and not layout.cog else "DEFLATE").upper()
+    creation: dict[str, Any] = {"COMPRESS": codec, "BIGTIFF": "IF_SAFER"}
     if grid.box.area > 4 * BLOCK**2:
         creation["NUM_THREADS"] = "ALL_CPUS"
-    smooth = layout.kind == "imagery" and np.dtype(layout.dtype).kind != "f"
-    if smooth and options.get("COMPRESS", "DEFLATE").upper() in ("DEFLATE", "LZW", "ZSTD"):
+    if smooth and codec in ("DEFLATE", "LZW", "ZSTD"):
         creation["PREDICTOR"] = 2
     if layout.cog:
         resampling = "NEAREST" if layout.kind == "classes" else "AVERAGE"
         creation |= {"driver": "COG", "BLOCKSIZE": BLOCK, "OVERVIEW_RESAMPLING": resampling}
         creation |= {} if "COMPRESS" in options else {"LEVEL": 4 if layout.kind == "classes" else 1}
     else:
-        creation |= _tiled(BLOCK if grid.box.area > BLOCK**2 else min(256, -(-max(grid.box.shape) // 16) * 16))
-        creation |= {} if "COMPRESS" in options else {"ZLEVEL": 1}
+        creation |= _tiled(BLOCK if grid.box.area >= BLOCK**2 else min(256, -(-max(grid.box.shape) // 16) * 16))
+        creation |= {} if "COMPRESS" in options else {"ZSTD_LEVEL" if smooth else "ZLEVEL": 1, "INTERLEAVE": "BAND"}
     return creation | options
 
 

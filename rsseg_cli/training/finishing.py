@@ -23,6 +23,7 @@ from rsseg_cli.training.loop import Trainer
 from rsseg_cli.training.validation import Forward, Validation, View
 
 _CALIBRATION_PIXELS = 2**20
+_WINDOW = 512
 _COMPARED_VIEWS = 48
 _PIXELS_PER_VIEW = 2000  # for fitting the temperature
 
@@ -57,7 +58,7 @@ def finish(
             results[name + f", without {','.join(without)}" * bool(without)] = scores(counts, legend)
     first = validation.of_first_source(_COMPARED_VIEWS)
     resolution = (recipe.res, max(recipe.res, recipe.coarsest or 0)) if isinstance(recipe.res, float) else None
-    window = validation.side if fixed else recipe.predict_window or (768 if network.stride > 1 else 512)
+    window = validation.side if fixed else recipe.predict_window or _WINDOW
     window = -(-window // network.multiple) * network.multiple
     card = Card(
         rsseg=__version__,

@@ -69,7 +69,7 @@ class Recipe(Strict):
     coarsest: Positive | None = None  # Imagery between `res` and this runs at its own resolution.
     window: Annotated[int, Field(ge=32, le=4096)] | None = None  # of the training crops
     predict_window: Annotated[int, Field(ge=32, le=8192)] | None = None
-    predict_overlap: Annotated[int, Field(ge=0, le=4096)] = 64
+    predict_overlap: Annotated[int, Field(ge=0, le=4096)] = 32
     batch: Annotated[int, Field(ge=2, le=4096)] | None = None
     minutes: Positive | None = None
     epochs: Count | None = None

@@ -1,9 +1,9 @@
 """The weights that a run starts from."""
 
-import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import huggingface_hub.constants
 import rsseg_models
 import torch
 from rsseg_models import Network
@@ -52,7 +52,7 @@ def imagenet(network: Network, tag: str | None) -> tuple[dict[str, Tensor], str]
     if not isinstance(encoder, Encoder):
         raise UsageError("This network has no pretrained encoder. Use --init random.")
     name = f"{encoder.name}.{tag}" if tag else encoder.name
-    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY = True
     try:
         weights = backbone(name, 3, pretrained=True).state_dict()
     except Exception as error:  # The hub's client raises many kinds.
