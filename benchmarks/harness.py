@@ -18,6 +18,8 @@ EXAMPLES = ROOT / "examples"
 WORK = Path(os.environ.get("RSSEG_BENCHMARKS") or Path(tempfile.gettempdir(), "rsseg-benchmarks"))
 RSSEG = [sys.executable, "-m", "rsseg_cli"]
 
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Otherwise imports would be timed with their compilation.
+
 # A process inherits its parent's peak memory, so a small one stands between.
 _WATCH = """
 import resource, subprocess, sys, time

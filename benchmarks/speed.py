@@ -44,6 +44,9 @@ def peers():
     same = ["--window", card.window, "--overlap", card.overlap]
     for warm in (["cfenet"], ["cfenet", "--precision", "fp32"], ["cfenet-lite"]):
         ours(scene(256), *warm)
+        ours(scene(1024), *warm, "--window", catalogue.load(warm[0]).card.window)
+    for tool in ("monai", "geoai"):
+        theirs(tool, "unet", scene(256))
     for side in SIDES:
         source = scene(side)
         monai = theirs("monai", "cfenet", source, *matched)

@@ -5,6 +5,8 @@ import pytest
 from support import header, load, load_shapes, save, shared
 
 from rsseg_cli import RssegError, export, indices, info, mosaic, predict, tile, train
+from rsseg_cli.raster.layer import Reading
+from rsseg_cli.raster.sources import Failures, find_scenes
 
 AERIAL = [
     "naip_nir_tagged_alpha.tif",
@@ -71,9 +73,6 @@ def test_another_programs_class_map_keeps_its_codes_and_colours():
 
 def test_no_true_colour_file_is_refused_but_flair_in_colour_infrared_is():
     folders = ["flair/train", "flair/test", "california", "dubai", "japan-roads"]
-    from rsseg_cli.raster.layer import Reading
-    from rsseg_cli.raster.sources import Failures, find_scenes
-
     scenes = find_scenes([shared(f"data/{folder}/images") for folder in folders], Reading(), Failures())
     assert len(scenes) > 400 and [scene.name for scene in scenes if "red" not in scene.roles] == []
     for path in shared("data/flair/test/images").iterdir():

@@ -106,12 +106,12 @@ def _holds_data(values: np.ndarray, nodata: float | None) -> np.ndarray | None:
     return valid
 
 
-def patches(box: Box) -> list[Box]:
+def patches(box: Box, count: int = _PATCHES) -> list[Box]:
     """A fixed sample of a grid: all of it where it is small."""
 
     def spans(size: int) -> list[tuple[int, int]]:
-        starts = np.linspace(0, size - _PATCH, _PATCHES).astype(int).tolist()
-        return [(0, size)] if size <= _PATCH * _PATCHES else [(start, start + _PATCH) for start in starts]
+        starts = np.linspace(0, size - _PATCH, count).astype(int).tolist()
+        return [(0, size)] if size <= _PATCH * count else [(start, start + _PATCH) for start in starts]
 
     return [Box(top, left, bottom, right) for top, bottom in spans(box.bottom) for left, right in spans(box.right)]
 
@@ -122,13 +122,16 @@ def imagery(file: RasterFile, reading: Reading, member: products.Member | None =
         raise RssegError(f"{file.name} has a palette, so it is a class map or a rendered picture, not imagery.")
 
     @cache
-    def blocks() -> list[np.ndarray]:
-        return [file.read(box, range(1, file.count + 1))[0] for box in patches(file.grid.box)]
+    def blocks(dense: bool) -> list[np.ndarray]:
+        return [
+            file.read(box, range(1, file.count + 1))[0]
+            for box in patches(file.grid.box, _PATCHES * (3 if dense else 1))
+        ]
 
     @cache
-    def sample() -> np.ndarray:
+    def sample(dense: bool) -> np.ndarray:
         step = 1 + (file.grid.box.area > 128**2) + (file.grid.box.area > 256**2)
-        values = np.concatenate([block[:, ::step, ::step].reshape(file.count, -1) for block in blocks()], 1)
+        values = np.concatenate([block[:, ::step, ::step].reshape(file.count, -1) for block in blocks(dense)], 1)
         valid = _holds_data(values, file.nodata)
         return values if valid is None else values[:, valid]
 
@@ -148,8 +151,8 @@ def imagery(file: RasterFile, reading: Reading, member: products.Member | None =
     if (
         unmasked
         and not member
-        and _has_collar(file, blocks())
-        and (file.count > 1 or len(np.unique(sample())) > FEW_VALUES)
+        and _has_collar(file, blocks(False))
+        and (file.count > 1 or len(np.unique(sample(False))) > FEW_VALUES)
     ):
         nodata = 0
         notes.append("the black border taken as nodata")

@@ -10,6 +10,7 @@ from rsseg_cli.raster.file import RasterFile
 from rsseg_cli.spectral.table import INDICES, RGB
 
 Roles = tuple[str | None, ...]
+Sample = Callable[[bool], np.ndarray]  # bands × pixels of a file; True asks for a denser one
 
 GUESS = "bands taken as"
 INFRARED = "its bands have no names and it looks colour-infrared, with vegetation in red"
@@ -75,10 +76,10 @@ def numbered(count: int) -> Roles:
     return tuple(f"band{number}" for number in range(1, count + 1))
 
 
-def detect(file: RasterFile, sample: Callable[[], np.ndarray]) -> tuple[Roles, str | None, str | None]:
+def detect(file: RasterFile, sample: Sample) -> tuple[Roles, str | None, str | None]:
     """The roles, what was assumed to find them, and why colour roles could not be given.
 
-    `sample` gives bands × pixels. Bands whose roles are unknown are called band1, band2 and so on.
+    Bands whose roles are unknown are called band1, band2 and so on.
     """
     descriptions = [text or "" for text in file.descriptions]
     described = [recognise(text, sentinel=_is_sentinel(descriptions)) for text in descriptions]
@@ -104,19 +105,19 @@ def detect(file: RasterFile, sample: Callable[[], np.ndarray]) -> tuple[Roles, s
         return tuple(roles), None, None
     if count > 4 or (count == 4 and file.dtype != "uint8"):
         return tuple(roles), None, f"its {count} {file.dtype} bands have no names, and sensors differ in their order"
-    if _is_colour_infrared(sample()[:3]):
+    if _is_colour_infrared(sample):
         return tuple(roles), None, INFRARED
     roles[:count] = (*RGB, "nir")[:count]
     return tuple(roles), f"{GUESS} {','.join(map(str, roles))}", None
 
 
-def _last_is_mask(file: RasterFile, tagged: list[str | None], sample: Callable[[], np.ndarray]) -> bool:
+def _last_is_mask(file: RasterFile, tagged: list[str | None], sample: Sample) -> bool:
     """A true alpha is opaque nearly everywhere that it is not clear. NIR under an alpha tag varies like any band."""
     if tagged[-1] != "alpha" and (file.count, file.dtype) != (4, "uint8"):
         return False
     if file.count != 4:
-        return file.count == 2 or _opaque(sample()[-1]) or not sample()[-1].any()
-    return _opaque(sample()[-1]) or (tagged[-1] == "alpha" and not sample().any())
+        return file.count == 2 or _opaque(sample(False)[-1]) or not sample(False)[-1].any()
+    return _opaque(sample(False)[-1]) or (tagged[-1] == "alpha" and not sample(False).any())
 
 
 def _opaque(band: np.ndarray) -> bool:
@@ -124,23 +125,35 @@ def _opaque(band: np.ndarray) -> bool:
     return bool(shown.size) and shown.max() in (255, 65535) and bool((shown == shown.max()).mean() > 0.6)
 
 
-def _is_colour_infrared(sample: np.ndarray) -> bool:
-    """Visible bands follow one another closely, and NIR does not. Where it is high, plants make red low.
+def _is_colour_infrared(sample: Sample) -> bool:
+    """Visible bands follow one another closely, and NIR does not. Water hides that, so parts are judged too."""
+    quick = sample(False)[:3]
+    if _shows_infrared(quick) or sum(_apartness(part) > 12 for part in np.array_split(quick, 16, axis=1)) >= 3:
+        return True
+    return _apartness(quick) > 4 and _shows_infrared(sample(True)[:3])
 
-    Red roofs and soil also set the first band apart, but they raise the second above the third.
-    """
-    lit = sample[:, sample.any(0)].astype(np.float32)
+
+def _apartness(pixels: np.ndarray) -> float:
+    """How many times further the first band is from the second than that is from the third; 0 if it is close."""
+    lit = pixels[:, pixels.any(0)].astype(np.float32)
     if lit.shape[1] < 256 or not lit.std(1).all():
+        return 0
+    upper, lower = 1 - np.diagonal(np.corrcoef(lit), 1)
+    return upper / max(lower, 1e-6) if upper > 0.08 else 0
+
+
+def _shows_infrared(pixels: np.ndarray) -> bool:
+    """Where NIR is high, plants make red low. Red roofs and soil set the first band apart too, but not so."""
+    apart, lit = _apartness(pixels), pixels[:, pixels.any(0)].astype(np.float32)
+    if lit.shape[1] < 256:
         return False
     first, second, third = lit
     floor = 0.1 * np.abs(lit).mean()
-    upper, lower = (first - second) / (first + second + floor), (second - third) / (second + third + floor)
     with np.errstate(all="ignore"):
-        apart, together = 1 - np.diagonal(np.corrcoef(lit), 1), np.corrcoef(upper, lower)[0, 1]
-    opposed = together < (0.2 if apart[0] > 10 * apart[1] else 0)
-    foreign = apart[0] > max(0.08, 4 * apart[1]) and upper.std() > max(0.05, 1.9 * lower.std())
+        upper, lower = (first - second) / (first + second + floor), (second - third) / (second + third + floor)
+        opposed = np.corrcoef(upper, lower)[0, 1] < (0.2 if apart > 10 else 0)
     magenta = ((first > 1.25 * third) & (third > 1.05 * second)).mean()
-    return bool((foreign and opposed) or magenta > 0.3)
+    return bool((apart > 4 and opposed and upper.std() > max(0.05, 1.9 * lower.std())) or magenta > 0.3)
 
 
 def suggestions(count: int) -> str:
