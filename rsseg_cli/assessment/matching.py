@@ -5,6 +5,7 @@ import io
 from collections.abc import Collection
 from dataclasses import dataclass
 from itertools import count
+from pathlib import Path
 
 import numpy as np
 
@@ -52,7 +53,9 @@ def match(tally: Tally, declared: Collection[Label], table: ClassTable | None, b
     if not table:
         matching = _joined(reference, prediction, tally)
     else:
-        matching = Matching(reference.legend, reference.classes, prediction.classes, f"the table {table.name}")
+        matching = Matching(
+            reference.legend, reference.classes, prediction.classes, f"the table {Path(table.name).name}"
+        )
         _check_table(table, prediction, claims, tally)
     if matching.by != "name" and not (table and table.listed):
         _check_plausible(matching, tally)

@@ -89,6 +89,7 @@ def write_layer(
                 encoding="UTF-8",
                 layer_metadata=tags | {MARK: mark} if driver == "GPKG" else None,
                 layer_options=options.get(driver),
+                dataset_options={"VERSION": "1.3"} if driver == "GPKG" else None,  # Older QGIS warns of 1.4.
             )
         if driver == "GPKG" and style:
             _store_style(path, name, style)
