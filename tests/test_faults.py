@@ -48,7 +48,9 @@ def count_cells(monkeypatch, fail_after=None):
 @pytest.mark.parametrize(("how", "code"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])
 def test_a_stopped_run_continues_inside_the_scene(large, contextual, monkeypatch, how, code):
     process = subprocess.Popen(
-        [*COMMAND, "predict", large[0], "-o", "out.tif", "--model", contextual], stderr=subprocess.PIPE
+        [*COMMAND, "predict", large[0], "-o", "out.tif", "--model", contextual],
+        stderr=subprocess.PIPE,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # A background job inherits it ignored.
     )
     while len(list(Path().glob(".out.tif.rsseg/kept-*/*"))) < 2 and process.poll() is None:
         time.sleep(0.002)
