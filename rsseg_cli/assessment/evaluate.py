@@ -23,10 +23,10 @@ from rsseg_cli.labels.table import load_table
 from rsseg_cli.legend import Legend, name_key
 from rsseg_cli.outputs import fingerprint, mark_in_text, produce, protect
 from rsseg_cli.pipeline import ahead
-from rsseg_cli.raster.align import footprint
+from rsseg_cli.raster.align import covered
 from rsseg_cli.raster.layer import Reading, ReadingOptions
 from rsseg_cli.raster.scene import Scene
-from rsseg_cli.raster.sources import Failures, Inputs, find_scenes
+from rsseg_cli.raster.sources import Inputs, every_scene
 
 MAX_ERODE = 128
 
@@ -155,9 +155,7 @@ def _tallies(pairs: Sequence[Pair]) -> dict[Pair, Tally]:
 
 
 def _imagery(pairs: Sequence[Pair], images: Inputs, reading: Reading) -> dict[Pair, Scene]:
-    failures = Failures()
-    scenes = find_scenes(images, reading, failures)
-    failures.check()
+    scenes = every_scene(images, reading)
     names = [pair.map.name for pair in pairs]
     chosen = (
         [0] * len(pairs)
@@ -166,7 +164,7 @@ def _imagery(pairs: Sequence[Pair], images: Inputs, reading: Reading) -> dict[Pa
     )
     found = {pair: scenes[n] for pair, n in zip(pairs, chosen, strict=True)}
     for pair, scene in found.items():
-        if not ((box := footprint(scene.grid, pair.grid, scene.name)) and box.overlap(pair.grid.box)):
+        if not covered(scene.grid, pair.grid, scene.name):
             raise RssegError(f"{scene.name} does not overlap {pair.map.name}.")
     return found
 

@@ -119,10 +119,12 @@ class _Run:
             raise RssegError(f"{self.area.name} does not overlap {fit[0].name}{' or the others' * (len(fit) > 1)}.")
         return fit
 
-    def make(self, scenes: list[Scene], todo: dict[Scene, tuple[list[Scene], dict[str, Path]]], mosaic: bool) -> None:
-        """`todo` gives each output's scenes and files, by its first scene. All of `scenes` lend context."""
+    def make(
+        self, scenes: list[Scene], outputs: dict[Scene, tuple[list[Scene], dict[str, Path]]], mosaic: bool
+    ) -> None:
+        """`outputs` gives each output's scenes and files, by its first scene. All of `scenes` lend context."""
         marks = {}
-        for first, (group, files) in todo.items():
+        for first, (group, files) in outputs.items():
             identities = [(scene.identity, scene.pixel_size) for scene in group]
             core = asdict(replace(self.settings, layers=()))
             mark = fingerprint(
@@ -133,9 +135,9 @@ class _Run:
                     self._announce(files)
                 else:
                     marks[first] = mark
-        while marks := {first: mark for first, mark in marks.items() if todo[first][1]["classes"] not in self.ready}:
+        while marks := {first: mark for first, mark in marks.items() if outputs[first][1]["classes"] not in self.ready}:
             try:
-                maps = self._plan(scenes, {first: (todo[first][1], mark) for first, mark in marks.items()}, mosaic)
+                maps = self._plan(scenes, {first: (outputs[first][1], mark) for first, mark in marks.items()}, mosaic)
                 if maps:
                     campaign.make(maps, self._engine[0], self.area, lambda one: self._announce(one.files))
                 return
@@ -147,16 +149,16 @@ class _Run:
                 scenes = [scene for scene in scenes if scene not in damaged]
                 marks = {first: mark for first, mark in marks.items() if first not in damaged}
 
-    def _plan(self, scenes: list[Scene], todo: dict[Scene, tuple[dict[str, Path], str]], mosaic: bool) -> list[Map]:
+    def _plan(self, scenes: list[Scene], outputs: dict[Scene, tuple[dict[str, Path], str]], mosaic: bool) -> list[Map]:
         jobs = []
         for canvas in [joined(scenes)] if mosaic else adjoining(scenes):
-            if todo.keys() & set(canvas.scenes):
+            if outputs.keys() & set(canvas.scenes):
                 canvas.scaling  # noqa: B018  A damaged file shows here, and is the caller's to handle.
                 with self.failures:
                     jobs.append(Job.plan(canvas, self.model.card, self.settings))
         for job in jobs[:_SCENES_COMPARED]:
             job.warn_if_unfamiliar()
-        if len(jobs) == 1 and len(jobs[0].lattice.covering(jobs[0].canvas.grid.zoomed(jobs[0].zoom).box)) == 1:
+        if len(jobs) == 1 and len(jobs[0].lattice.covering(jobs[0].working)) == 1:
             self.lanes = 1
         maps = []
         for job in jobs:
@@ -167,8 +169,8 @@ class _Run:
             around = fingerprint([scene.identity for scene in canvas.scenes], used, self.device)
             places = [(scenes[0], canvas.grid.box)] if mosaic else zip(canvas.scenes, canvas.places.boxes, strict=True)
             for scene, box in places:
-                if scene in todo:
-                    files, mark = todo[scene]
+                if scene in outputs:
+                    files, mark = outputs[scene]
                     own = None if mosaic else scene
                     place = {key: value for key, value in scene.layers[0].file.tags.items() if key == PLACE}
                     maps.append(

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from rsseg_cli.labels.label import NONE, Label
-from rsseg_cli.raster.align import footprint
+from rsseg_cli.raster.align import covered
 from rsseg_cli.raster.classmap import ClassMap
 from rsseg_cli.raster.grid import Box, Grid
 
@@ -27,8 +27,7 @@ class RasterLabels:
         return self.map.file.stamp
 
     def extent(self, grid: Grid) -> Box | None:
-        box = footprint(self.map.grid, grid, self.name)
-        return box and box.overlap(grid.box)
+        return covered(self.map.grid, grid, self.name)
 
     def read(self, grid: Grid, box: Box) -> np.ndarray:
         values, valid = self.map.source.onto(grid, box)

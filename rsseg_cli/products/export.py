@@ -14,14 +14,14 @@ from rsseg_cli.outputs import fingerprint, mark_in_text, produce, protect
 from rsseg_cli.products.picture import draw_map
 from rsseg_cli.products.source import Source, placed
 from rsseg_cli.raster import ground
-from rsseg_cli.raster.align import footprint
+from rsseg_cli.raster.align import covered
 from rsseg_cli.raster.classmap import holds_classes
 from rsseg_cli.raster.content import contents, provenance
 from rsseg_cli.raster.file import RasterFile
 from rsseg_cli.raster.grid import Grid
 from rsseg_cli.raster.layer import Reading, ReadingOptions
 from rsseg_cli.raster.scene import Scene
-from rsseg_cli.raster.sources import Failures, find_scenes, single
+from rsseg_cli.raster.sources import Failures, every_scene, single
 from rsseg_cli.raster.streaming import stream
 from rsseg_cli.raster.writer import Layout
 
@@ -103,10 +103,7 @@ def _check_options(
 
 
 def _scene_under(image: str | Path, reading: Reading, file: RasterFile, grid: Grid) -> Scene:
-    failures = Failures()
-    scenes = find_scenes(image, reading, failures)
-    failures.check()
-    under = [scene for scene in scenes if (box := footprint(scene.grid, grid, scene.name)) and box.overlap(grid.box)]
+    under = [scene for scene in every_scene(image, reading) if covered(scene.grid, grid, scene.name)]
     if len(under) != 1:
         raise RssegError(f"--image {image} must give one scene on the ground of {file.name}, not {len(under)}.")
     return under[0]

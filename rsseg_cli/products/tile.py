@@ -158,11 +158,11 @@ def _cut(
     run: dict[str, Box],
 ) -> list[str]:
     """Write a run's missing tiles. Returns the names of all that now exist."""
-    todo = {
+    missing = {
         name: [not finished(part.folder / name, part.mark, read_fingerprint, overwrite) for part, _ in series]
         for name in run
     }
-    if not any(map(any, todo.values())):
+    if not any(map(any, missing.values())):
         return list(run)
     span = Places(list(run.values())).union
     pixels = [part.read(span) for part, _ in series]
@@ -171,7 +171,7 @@ def _cut(
     ]
     for number, ((part, drafts), held) in enumerate(zip(series, pixels, strict=True)):
         (own := drafts / f"{span.top}_{span.left}").mkdir()
-        for name in (name for name in kept if todo[name][number]):
+        for name in (name for name in kept if missing[name][number]):
             box, layout, piece = run[name], part.layout, held.part(run[name].within(span))
             if not content.grid.georeferenced:
                 layout = replace(layout, tags={**layout.tags, PLACE: json.dumps([content.stem, box.top, box.left])})

@@ -64,6 +64,12 @@ def footprint(source: Grid, target: Grid, name: str) -> Box | None:
     return Box(math.floor(rows.min()), math.floor(columns.min()), math.ceil(rows.max()), math.ceil(columns.max()))
 
 
+def covered(source: Grid, target: Grid, name: str) -> Box | None:
+    """The part of `target` that lies round the ground of `source`, if any does."""
+    box = footprint(source, target, name)
+    return box and box.overlap(target.box)
+
+
 class Aligned(NamedTuple):
     """A source of pixels. `read` takes boxes that lie inside `grid`."""
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from rsseg_cli.console import log
 from rsseg_cli.errors import BatchError, RssegError, UsageError
 from rsseg_cli.raster import products
-from rsseg_cli.raster.align import footprint
+from rsseg_cli.raster.align import covered
 from rsseg_cli.raster.file import RasterFile
 from rsseg_cli.raster.layer import Layer, Reading, heights, imagery
 from rsseg_cli.raster.opening import is_url
@@ -115,6 +115,14 @@ def find_scenes(inputs: Inputs, reading: Reading, failures: Failures) -> list[Sc
     return scenes
 
 
+def every_scene(inputs: Inputs, reading: Reading) -> list[Scene]:
+    """Like `find_scenes`, for work that cannot carry on past a bad file."""
+    failures = Failures()
+    scenes = find_scenes(inputs, reading, failures)
+    failures.check()
+    return scenes
+
+
 def tell_assumptions(scenes: list[Scene]) -> None:
     for note, count in Counter(note for scene in scenes for note in scene.notes).items():
         first = next(scene.name for scene in scenes if note in scene.notes)
@@ -197,7 +205,7 @@ def _covering(scene: Scene, surfaces: list[Layer]) -> tuple[Layer, ...]:
     found = [
         layer
         for layer in dict.fromkeys(surfaces if len(surfaces) == 1 else namesakes + placed)
-        if (box := footprint(layer.file.grid, scene.grid, layer.file.name)) and box.overlap(scene.grid.box)
+        if covered(layer.file.grid, scene.grid, layer.file.name)
     ]
     if not found:
         raise RssegError(f"No file given with --dsm covers {scene.name}.")

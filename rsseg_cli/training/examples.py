@@ -13,7 +13,7 @@ from rsseg_cli.raster.canvas import adjoining
 from rsseg_cli.raster.grid import Box
 from rsseg_cli.raster.layer import Reading
 from rsseg_cli.raster.scene import Scene
-from rsseg_cli.raster.sources import Failures, Inputs, expand, find_scenes
+from rsseg_cli.raster.sources import Inputs, every_scene, expand
 from rsseg_cli.spectral.scaling import Scaling, Units
 from rsseg_cli.training.recipe import Data
 
@@ -53,10 +53,7 @@ def scenes_of(data: Data, images: Inputs, reading: Reading) -> tuple[list[Scene]
         pixel_size=reading.pixel_size or data.pixel_size,
         dsm=reading.dsm or (_found(images, data.dsm) if data.dsm else None),
     )
-    failures = Failures()
-    scenes = find_scenes(below(images, data.images), reading, failures)
-    failures.check()
-    return scenes, reading
+    return every_scene(below(images, data.images), reading), reading
 
 
 def named(scene: Scene, patterns: Sequence[str]) -> bool:
