@@ -101,6 +101,7 @@ VARIANTS = [
     ("cfenet-lite", {"pixel": True}),
     *(("haernet", {"width": 8} | off) for off in ({}, {"edge": False}, {"aspp": False})),
     ("resunet", {"width": 8}),
+    ("dino", {}),
     ("unet", {"encoder": "vgg16", "width": 8}),
     ("unet", {"encoder": "resnet50", "width": 8}),
 ]
@@ -126,5 +127,17 @@ def test_every_variant_overfits_a_real_batch_and_survives_the_compiled_path(name
     assert accuracy > 0.9 > 0.75 > max(y.float().mean(), 1 - y.float().mean())
     weights, again = weights_of(network.eval()), rsseg_models.create(name, 4, 2, **settings).eval()
     again.load_state_dict({key: torch.from_numpy(np.asarray(value)) for key, value in weights.items()})
-    expected = network.coarse(x[:1]).detach().numpy()
-    assert np.allclose(exported(again, weights, 4, 64)[2](x[:1].numpy()), expected, atol=2e-3 * np.abs(expected).max())
+    side = 64 // network.multiple * network.multiple
+    x = x[:1, :, :side, :side]
+    expected = network.coarse(x).detach().numpy()
+    assert np.allclose(exported(again, weights, 4, side)[2](x.numpy()), expected, atol=2e-3 * np.abs(expected).max())
+
+
+def test_a_narrow_haernet_trains_in_channels_last_as_it_predicts():
+    network = rsseg_models.create("haernet", width=8).to(memory_format=torch.channels_last)
+    x = torch.randn(8, 4, 128, 128).contiguous(memory_format=torch.channels_last)
+    with torch.autocast("cpu", enabled=torch.cpu._is_avx512_bf16_supported()):
+        network(x).float().square().mean().backward()
+    projection, y = network.down[1].shortcut[0], torch.randn(1, 9, 15, 16)
+    assert projection.weight.grad.isfinite().all()
+    assert torch.allclose(projection(y), projection.eval()(y), atol=1e-5)

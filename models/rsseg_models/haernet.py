@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from rsseg_models.layers import ECA, cbr, conv, up
 from rsseg_models.network import Network
@@ -13,6 +14,14 @@ def preactivated(inputs: int, outputs: int, stride: int = 1) -> nn.Sequential:
     return nn.Sequential(nn.BatchNorm2d(inputs), nn.ReLU(inplace=True), conv(inputs, outputs, 3, stride))
 
 
+class Projection(nn.Conv2d):
+    """A 1×1 convolution. oneDNN's gradient of a narrow, strided one corrupts memory, so training slices first."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        step = self.stride[0]
+        return F.conv2d(x[..., ::step, ::step], self.weight, self.bias) if self.training else super().forward(x)
+
+
 class Residual(nn.Module):
     """A residual unit. The stem reads the image itself, so it starts without norm and activation."""
 
@@ -20,7 +29,7 @@ class Residual(nn.Module):
         super().__init__()
         first = conv(inputs, outputs, 3) if stem else preactivated(inputs, outputs, stride)
         self.body = nn.Sequential(first, preactivated(outputs, outputs))
-        self.shortcut = nn.Sequential(conv(inputs, outputs, 1, stride), nn.BatchNorm2d(outputs))
+        self.shortcut = nn.Sequential(Projection(inputs, outputs, 1, stride), nn.BatchNorm2d(outputs))
 
     def forward(self, x: Tensor) -> Tensor:
         return self.body(x) + self.shortcut(x)
@@ -60,6 +69,12 @@ class ASPP(nn.Module):
         return self.merge(torch.cat([branch(x) for branch in self.branches], 1))
 
 
+def _beside(x: Tensor, edges: Tensor) -> Tensor:
+    """A one-channel map has no layout of its own, and would take the joined map out of channels-last."""
+    joined = torch.cat([x, edges], 1)
+    return joined.contiguous(memory_format=torch.channels_last) if x.stride(1) == 1 else joined
+
+
 class HAERNet(Network):
     multiple = 16
 
@@ -85,7 +100,7 @@ class HAERNet(Network):
         edges = self.edge(x) if self.edge else []
         skips = []
         for level, unit in enumerate(self.down):
-            x = torch.cat([unit(x), edges[level]], 1) if edges else unit(x)
+            x = _beside(unit(x), edges[level]) if edges else unit(x)
             skips.append(x)
         x = self.bridge(skips.pop())
         for unit, skip in zip(self.decoder, reversed(skips), strict=True):

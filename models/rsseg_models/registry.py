@@ -9,6 +9,7 @@ from torch import nn
 
 from rsseg_models.baselines import UNet, resunet
 from rsseg_models.cfenet import CFENet
+from rsseg_models.dino import Dino
 from rsseg_models.haernet import HAERNet
 from rsseg_models.lite import CFENetLite
 from rsseg_models.network import Network, Plain
@@ -20,6 +21,7 @@ BUILT_IN: dict[str, Callable[..., nn.Module]] = {
     "haernet": HAERNet,
     "unet": UNet,
     "resunet": resunet,
+    "dino": Dino,
 }
 
 

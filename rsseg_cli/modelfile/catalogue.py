@@ -9,7 +9,11 @@ import rsseg_weights
 from rsseg_cli.errors import RssegError
 from rsseg_cli.modelfile.store import Model
 
-_UNTRAINED = {"unet": "U-Net over any timm encoder", "resunet": "Res-UNet, HAE-RNet's baseline"}
+_UNTRAINED = {
+    "unet": "U-Net over any timm encoder",
+    "resunet": "Res-UNet, HAE-RNet's baseline",
+    "dino": "DINOv2 with a small decoder: slow, but it travels well",
+}
 
 
 def shipped() -> dict[str, Path]:

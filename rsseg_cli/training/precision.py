@@ -13,7 +13,8 @@ from rsseg_cli.modelfile import graph
 from rsseg_cli.modelfile.network import export_graph
 from rsseg_cli.modelfile.runtime import core, fast_precisions, hint, ov
 from rsseg_cli.modelfile.store import Ranges
-from rsseg_cli.training.validation import Forward, Validation, View
+from rsseg_cli.training.validation import Validation
+from rsseg_cli.training.views import Forward, View
 
 AGREEMENT, MIOU_LOSS = 0.99, 0.003
 
@@ -35,7 +36,9 @@ def exported(
         with torch.no_grad():
             expected = network.coarse(x).numpy()
         try:
-            stored = export_graph(network, channels, max(128, network.multiple) if free else side, free=free)
+            stored = export_graph(
+                network, channels, -(-128 // network.multiple) * network.multiple if free else side, free=free
+            )
             bound = graph.bind(weights, stored)
             forward = compiled(bound, "fp32", {})
             found = forward(x.numpy())

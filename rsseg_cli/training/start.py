@@ -7,7 +7,7 @@ import huggingface_hub.constants
 import rsseg_models
 import torch
 from rsseg_models import Network
-from rsseg_models.encoder import Encoder, backbone
+from rsseg_models.encoder import Pretrained
 from torch import Tensor
 
 from rsseg_cli.errors import RssegError, UsageError
@@ -49,12 +49,12 @@ def begin(plan: Recipe, legend: Legend, parent: Model | None) -> tuple[Network, 
 def imagenet(network: Network, tag: str | None) -> tuple[dict[str, Tensor], str]:
     """The encoder's pretrained weights under the network's own names, and what they are called."""
     encoder = getattr(network, "encoder", None)
-    if not isinstance(encoder, Encoder):
+    if not isinstance(encoder, Pretrained):
         raise UsageError("This network has no pretrained encoder. Use --init random.")
     name = f"{encoder.name}.{tag}" if tag else encoder.name
     huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY = True
     try:
-        weights = backbone(name, 3, pretrained=True).state_dict()
+        weights = encoder.build(name, 3, pretrained=True).state_dict()
     except Exception as error:  # The hub's client raises many kinds.
         raise RssegError(
             f"The ImageNet weights of {name} could not be fetched: {error}. --init shipped needs no network."
