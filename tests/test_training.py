@@ -18,9 +18,11 @@ from rsseg_cli.training import choices, loop, start
 from rsseg_cli.training.chips import HELD_OUT, TRAINING
 from rsseg_cli.training.examples import gather
 from rsseg_cli.training.ground import prepare
+from rsseg_cli.training.guessing import guess
 from rsseg_cli.training.losses import loss
 from rsseg_cli.training.recipe import Recipe
 from rsseg_cli.training.sampling import Sampler
+from rsseg_cli.training.teaching import narrow
 
 TRUTH = blobs(160, 160, (0, 1, 2), side=20)
 COLOURS = np.array([(60, 110, 50, 200), (170, 160, 150, 120), (40, 60, 90, 20)])
@@ -188,6 +190,48 @@ def test_statistics_come_from_valid_training_pixels():
     ground = ground_of(save("in.tif", values, names=RGBN, nodata=0), save("l.tif", TRUTH))
     assert ground.channels[0].mean == pytest.approx(IMAGE[0][ground.chips[0].state == TRAINING].mean() / 255, rel=1e-4)
     assert not ground.chips[0].state[:80].any()
+
+
+def sparse_ground(labels):
+    few = np.full_like(labels, 255)
+    few[8::20, 8::20], few[9::20, 9::20] = labels[8::20, 8::20], labels[9::20, 9::20]
+    return ground_of(save("in.tif", IMAGE, names=RGBN), save("l.tif", few))
+
+
+def test_ground_round_sparse_labels_is_guessed_but_labels_and_held_out_ground_stay():
+    ground = sparse_ground(TRUTH)
+    (chip,) = ground.chips
+    before = chip.target.copy()
+    sets = guess(ground.chips, ground.sets, ground.channels, None)
+    free = (before == 0) & (chip.state == TRAINING)
+    assert np.array_equal(chip.target[~free], before[~free])
+    assert sets[chip.target[free], TRUTH[free]].mean() > 0.97 and (sets[1:].sum(1) == 1).all()
+
+
+def test_nothing_is_guessed_from_labels_that_a_linear_classifier_cannot_fit():
+    ground = sparse_ground(np.random.default_rng(0).integers(3, size=TRUTH.shape, dtype="uint8"))
+    before = ground.chips[0].target.copy()
+    assert guess(ground.chips, ground.sets, ground.channels, None) is ground.sets
+    assert np.array_equal(ground.chips[0].target, before)
+
+
+def test_a_teacher_chooses_within_sets_on_training_ground_only():
+    ground = ground_of(save("in.tif", IMAGE, names=RGBN), save("l.tif", TRUTH))
+    (chip,) = ground.chips
+    sets = np.vstack([ground.sets, [True, False, True]])
+    chip.target[TRUTH == 0] = 4
+    narrow([chip], sets, lambda x: np.ones_like(x[:, :3]) * np.float32([0, 9, 5])[:, None, None], ground.channels, 32)
+    expected = np.where(TRUTH == 0, np.where(chip.state == TRAINING, 3, 4), TRUTH + 1)
+    assert np.array_equal(chip.target, expected)
+
+
+def test_a_student_learns_from_a_teacher_with_its_classes(make_model):
+    labels, image = save("l.tif", TRUTH), save("in.tif", IMAGE, names=RGBN)
+    teacher = str(quick(make_model, labels, image, output="teacher.safetensors"))
+    student = quick(make_model, labels, image, settings={"teacher": teacher, "distil": 1})
+    assert (mapped(student) == TRUTH).mean() > 0.97
+    with pytest.raises(RssegError, match="other classes"):
+        quick(make_model, labels, image, settings={"teacher": "haernet"}, overwrite=True)
 
 
 SETS = torch.tensor([[False, False], [True, False], [False, True]])

@@ -15,7 +15,9 @@ def command(
     model: Annotated[
         str | None, Option(metavar="NAME|FILE", help="Default: cfenet-lite on a CPU, cfenet on a GPU.")
     ] = None,
-    init: Annotated[str | None, Option(metavar="shipped|imagenet|random", help="The weights to start from.")] = None,
+    init: Annotated[
+        str | None, Option(metavar="shipped|imagenet|random|teacher", help="The weights to start from.")
+    ] = None,
     settings: Annotated[
         list[str] | None, Option("--set", metavar="KEY=VALUE", help="A setting of the network or of the recipe.")
     ] = None,

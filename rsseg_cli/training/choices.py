@@ -10,7 +10,7 @@ from rsseg_cli.modelfile.store import Model
 from rsseg_cli.spectral.scaling import Units
 from rsseg_cli.spectral.table import RGB, combination, needed
 from rsseg_cli.training.examples import Example
-from rsseg_cli.training.recipe import Recipe
+from rsseg_cli.training.recipe import Augment, Recipe
 
 DEFAULT_MINUTES = 10
 _FINEST = 0.25  # metres. Finer imagery is reduced to this: land cover gains more from context than from detail.
@@ -29,7 +29,7 @@ def origin(recipe: Recipe, on_gpu: bool) -> tuple[Recipe, Model | None]:
         parent = catalogue.load(name)
         changes = {"model": parent.card.architecture, "init": init, "settings": parent.card.settings | recipe.settings}
         return recipe.model_copy(update=changes), parent
-    pretrained = name in ("cfenet", "cfenet-lite", "unet")
+    pretrained = name in ("cfenet", "cfenet-lite", "unet", "dino")
     return recipe.model_copy(update={"model": name, "init": init or ("imagenet" if pretrained else "random")}), None
 
 
@@ -49,12 +49,19 @@ def for_imagery(recipe: Recipe, examples: Sequence[Example]) -> Recipe:
         raise RssegError(f"{first.name} has no georeferencing, so --res needs --pixel-size.")
     res = recipe.res if isinstance(recipe.res, float) else native and max(native, 0 if recipe.res else _FINEST)
     settings = recipe.settings
-    if recipe.model == "cfenet-lite" and res and res >= _COARSE:
+    if recipe.model == "cfenet-lite" and is_coarse(res):
         settings = {"pixel": True} | settings
-    changes = {"channels": channels, "res": res or "native", "settings": settings}
+    changes: dict[str, object] = {"channels": channels, "res": res or "native", "settings": settings}
+    if is_coarse(res):  # Resampling would mix the spectra that the labels belong to.
+        gentle = {"scale": (1.0, 1.0), "rotate": 0.0, "colour": 0.04}
+        changes["augment"] = Augment.model_validate(gentle | recipe.augment.model_dump(exclude_unset=True))
     if not (recipe.minutes or recipe.epochs or recipe.steps):
         changes["minutes"] = DEFAULT_MINUTES
     return recipe.model_copy(update=changes)
+
+
+def is_coarse(res: float | str | None) -> bool:
+    return isinstance(res, float) and res >= _COARSE
 
 
 def units_of(examples: Sequence[Example]) -> Units:

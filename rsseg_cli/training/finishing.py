@@ -20,7 +20,8 @@ from rsseg_cli.modelfile.network import weights_of
 from rsseg_cli.training import plots, precision
 from rsseg_cli.training.ground import Ground
 from rsseg_cli.training.loop import Trainer
-from rsseg_cli.training.validation import Forward, Validation, View
+from rsseg_cli.training.validation import Validation
+from rsseg_cli.training.views import Forward, View
 
 _CALIBRATION_PIXELS = 2**20
 _WINDOW = 512

@@ -49,9 +49,9 @@ class Trainer:
     ) -> None:
         self.batches, self.recipe, self.team = batches, recipe, team
         self.sets = torch.from_numpy(sets).to(team.device)
-        self.network = _placed(network, team.device)
+        self.network = team.placed(network)
         self.average = copy.deepcopy(self.network).eval().requires_grad_(False)
-        self.teacher = teacher and (_placed(teacher[0], team.device).eval(), teacher[1])
+        self.teacher = teacher
         self.shared = nn.parallel.DistributedDataParallel(self.network) if team.size > 1 else self.network
         groups: dict[tuple[bool, bool], list[nn.Parameter]] = {}
         for name, parameter in self.network.named_parameters():
@@ -180,7 +180,3 @@ class Trainer:
         with safe_open(path, "pt") as file:
             self.history = History(**json.loads(file.metadata()["history"]))
         return self.history
-
-
-def _placed(network: Network, device: torch.device) -> Network:
-    return network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]

@@ -10,7 +10,8 @@ from rsseg_cli.legend import Legend
 from rsseg_cli.products.picture import add_legend, as_picture, coloured
 from rsseg_cli.spectral.table import RGB
 from rsseg_cli.training.loop import History
-from rsseg_cli.training.validation import Forward, Validation, View
+from rsseg_cli.training.validation import Validation
+from rsseg_cli.training.views import Forward, View
 
 _SHOWN = 5
 

@@ -84,6 +84,7 @@ class Recipe(Strict):
     balance: Share = 0.7  # 0 samples classes by their area, 1 equally
     teacher: str | None = None  # a model to learn from, or "self"
     distil: Share = 0  # the teacher's share of the target where a label names one class
+    guess: bool = True  # Also learn from guesses round sparse labels.
     val_share: Annotated[float, Field(gt=0, le=0.5)] = 0.12
     pack: bool = False  # Store the weights in 8 bits.
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0

@@ -43,9 +43,13 @@ class Sampler:
                 totals[chip.example.source][row] += len(pixels)
         self.pixels = sum(sizes)
         power = 1 - recipe.balance
+        # Within a class too, so that a swimming pool is not lost beside a lake.
+        spread: dict[tuple[int, int], float] = defaultdict(float)
+        for key, size in zip(keys, sizes, strict=True):
+            spread[key] += size**power
         norms = {source: sum(n**power for n in rows.values()) for source, rows in totals.items()}
         weights = [
-            recipe.data[source].weight * totals[source][row] ** (power - 1) / norms[source] * size
+            recipe.data[source].weight * (totals[source][row] * size) ** power / norms[source] / spread[source, row]
             for (source, row), size in zip(keys, sizes, strict=True)
         ]
         self.cumulative = np.cumsum(weights) / sum(weights)

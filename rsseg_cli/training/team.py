@@ -6,10 +6,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TypeVar
 
+import numpy as np
 import torch
+from rsseg_models import Network
 from torch import distributed
 
 from rsseg_cli.devices import devices
+from rsseg_cli.training.views import Forward
 
 T = TypeVar("T")
 
@@ -34,6 +37,19 @@ class Team:
 
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, self.half or torch.bfloat16, enabled=self.half is not None)
+
+    def placed(self, network: Network) -> Network:
+        return network.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def forward(self, network: Network) -> Forward:
+        """A placed network, from arrays to arrays."""
+
+        def run(x: np.ndarray) -> np.ndarray:
+            with torch.no_grad(), self.autocast():
+                placed = torch.from_numpy(x).to(self.device, memory_format=torch.channels_last)
+                return network.coarse(placed).float().cpu().numpy()
+
+        return run
 
     def agree(self, value: T) -> T:
         """The leader's value."""

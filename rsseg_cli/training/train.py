@@ -1,7 +1,6 @@
 """`train`: from imagery and labels to a model file."""
 
 import logging
-import math
 import shlex
 import time
 from collections.abc import Mapping, Sequence
@@ -9,33 +8,22 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Unpack
 
-import numpy as np
-import torch
-from rsseg_models import Network
-
-from rsseg_cli.assessment.scores import scores
 from rsseg_cli.console import log
 from rsseg_cli.devices import keep_freed_memory
-from rsseg_cli.errors import RssegError, UsageError
+from rsseg_cli.errors import UsageError
 from rsseg_cli.labels.survey import means_background
 from rsseg_cli.labels.table import BENCHMARKS, ClassTable, load_table
 from rsseg_cli.modelfile import catalogue
-from rsseg_cli.modelfile.network import load_network
 from rsseg_cli.modelfile.store import Model
 from rsseg_cli.outputs import fingerprint, finished, protect, workshop
 from rsseg_cli.raster.layer import Reading, ReadingOptions
 from rsseg_cli.raster.sources import Inputs
 from rsseg_cli.training import choices, start
-from rsseg_cli.training.batches import Batches
 from rsseg_cli.training.examples import Example, gather
-from rsseg_cli.training.ground import Ground, prepare
-from rsseg_cli.training.loop import Trainer
+from rsseg_cli.training.fitting import fit
+from rsseg_cli.training.ground import prepare
 from rsseg_cli.training.recipe import Recipe, load_recipe
-from rsseg_cli.training.sampling import Sampler
-from rsseg_cli.training.team import Team, assemble
-from rsseg_cli.training.validation import Validation
-
-_WATCHED_VIEWS = 64
+from rsseg_cli.training.team import assemble
 
 
 def train(
@@ -123,7 +111,7 @@ def train(
                 team.device,
             )
             checkpoint = team.agree(shop.kept / "checkpoint.safetensors" if shop else Path())
-            trainer, validation = _fit(network, ground, plan, team, teacher, checkpoint, began)
+            trainer, validation = fit(network, ground, plan, team, parent, teacher, checkpoint, began)
             if shop:
                 from rsseg_cli.training.finishing import finish
 
@@ -153,39 +141,3 @@ def _fingerprint(plan: Recipe, examples: Sequence[Example], tables: Sequence[Cla
 
 def _read_fingerprint(path: Path) -> str | None:
     return Model.open(path).metadata.get("rsseg/fingerprint")
-
-
-def _fit(
-    network: Network, ground: Ground, plan: Recipe, team: Team, teacher: Model | None, checkpoint: Path, began: float
-) -> tuple[Trainer, Validation]:
-    assert plan.window and plan.batch
-    if teacher and [c.name for c in teacher.card.classes] != [c.name for c in ground.legend]:
-        raise RssegError(f"The teacher {plan.teacher} has other classes than these labels.")
-    sampler = Sampler(ground.chips, plan, plan.window, team.device)
-    batches = Batches(sampler, plan, ground.channels, ground.legend, plan.batch)
-    trainer = Trainer(
-        network, batches, ground.sets, plan, team, (load_network(teacher), teacher.card.channels) if teacher else None
-    )
-    validation = Validation(ground.chips, ground.sets, ground.channels, network.multiple)
-    if not validation.views:
-        raise RssegError("The validation labels cover no valid pixel of their imagery.")
-
-    def forward(x: np.ndarray) -> np.ndarray:
-        with torch.no_grad(), team.autocast():
-            placed = torch.from_numpy(x).to(team.device, memory_format=torch.channels_last)
-            return trainer.average.coarse(placed).float().cpu().numpy()
-
-    def validate() -> float:
-        (counts,) = validation.run(forward, validation.of_first_source(_WATCHED_VIEWS)).values()
-        return scores(counts, ground.legend)["miou"]
-
-    per_epoch = math.ceil(sampler.pixels / (plan.window**2 * plan.batch * team.size))
-    seconds = 60 * (plan.minutes or 0)
-    left = seconds - (time.monotonic() - began) - _finishing_seconds(network)
-    trainer.run(plan.steps or (plan.epochs and plan.epochs * per_epoch), max(left, seconds / 4), checkpoint, validate)
-    return trainer, validation
-
-
-def _finishing_seconds(network: torch.nn.Module) -> float:
-    """About what exporting, checking and scoring the model take on a laptop."""
-    return 8 + sum(parameter.numel() for parameter in network.parameters()) / 5e5
