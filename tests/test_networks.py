@@ -127,10 +127,8 @@ def test_every_variant_overfits_a_real_batch_and_survives_the_compiled_path(name
     assert accuracy > 0.9 > 0.75 > max(y.float().mean(), 1 - y.float().mean())
     weights, again = weights_of(network.eval()), rsseg_models.create(name, 4, 2, **settings).eval()
     again.load_state_dict({key: torch.from_numpy(np.asarray(value)) for key, value in weights.items()})
-    side = 64 // network.multiple * network.multiple
-    x = x[:1, :, :side, :side]
-    expected = network.coarse(x).detach().numpy()
-    assert np.allclose(exported(again, weights, 4, side)[2](x.numpy()), expected, atol=2e-3 * np.abs(expected).max())
+    expected = network.coarse(x[:1]).detach().numpy()
+    assert np.allclose(exported(again, weights, 4, 64)[2](x[:1].numpy()), expected, atol=2e-3 * np.abs(expected).max())
 
 
 def test_a_narrow_haernet_trains_in_channels_last_as_it_predicts():

@@ -29,7 +29,7 @@ class Transformer(Pretrained):
         return timm.create_model(name, pretrained=pretrained, in_chans=in_channels, img_size=TOKENS * PATCH)
 
     def forward(self, x: Tensor) -> Tensor:
-        body, grid = self.body, [side // CELL for side in x.shape[-2:]]
+        body, grid = self.body, [(side + CELL // 2) // CELL for side in x.shape[-2:]]
         patches = body.patch_embed.proj(F.interpolate(x, [PATCH * n for n in grid], mode="bilinear"))
         positions = up(body.pos_embed.transpose(1, 2).reshape(1, -1, TOKENS, TOKENS), patches)
         prefix = torch.cat([body.cls_token, body.reg_token], 1).expand(x.shape[0], -1, -1)
@@ -42,7 +42,6 @@ class Transformer(Pretrained):
 
 class Dino(Network):
     stride = 4
-    multiple = CELL
 
     def __init__(self, in_channels: int, classes: int) -> None:
         super().__init__()
@@ -55,4 +54,5 @@ class Dino(Network):
 
     def coarse(self, x: Tensor) -> Tensor:
         tokens, detail = self.encoder(x), self.detail(x)
-        return self.head(self.decoder(torch.cat([up(self.meaning(tokens), detail), self.parts(tokens), detail], 1)))
+        maps = [up(self.meaning(tokens), detail), up(self.parts(tokens), detail), detail]
+        return self.head(self.decoder(torch.cat(maps, 1)))

@@ -4,6 +4,7 @@ import math
 import time
 from pathlib import Path
 
+import numpy as np
 from rsseg_models import Network, cost
 
 from rsseg_cli.assessment.scores import scores
@@ -44,7 +45,9 @@ def fit(
         if [c.name for c in teacher.card.classes] != [c.name for c in ground.legend]:
             raise RssegError(f"The teacher {plan.teacher} has other classes than these labels.")
         wise, channels = team.placed(load_network(teacher)), teacher.card.channels
-        teaching.narrow(ground.chips, ground.sets, team.forward(wise), channels, wise.multiple)
+        forward, lean = team.forward(wise), np.array([[[plan.lean.get(c.name, 0)]] for c in ground.legend], "float32")
+        taught = [chip for chip in ground.chips if plan.data[chip.example.source].taught]
+        teaching.narrow(taught, ground.sets, lambda x: forward(x) + lean, channels, wise.multiple)
         guide = (wise, channels) if plan.distil else None
     sets = (
         guess(ground.chips, ground.sets, ground.channels, _opinion(plan, parent, team)) if plan.guess else ground.sets

@@ -36,9 +36,7 @@ def exported(
         with torch.no_grad():
             expected = network.coarse(x).numpy()
         try:
-            stored = export_graph(
-                network, channels, -(-128 // network.multiple) * network.multiple if free else side, free=free
-            )
+            stored = export_graph(network, channels, max(128, network.multiple) if free else side, free=free)
             bound = graph.bind(weights, stored)
             forward = compiled(bound, "fp32", {})
             found = forward(x.numpy())

@@ -43,6 +43,7 @@ class Data(Strict):
     bands: str | None = None
     pixel_size: Positive | None = None
     weight: Positive = 1
+    taught: bool = True  # A teacher chooses within its sets.
     # Patterns of the scenes' stems. Without `val`, validation ground is set aside from `train`.
     train: tuple[str, ...] = ("*",)
     val: tuple[str, ...] = ()
@@ -74,16 +75,17 @@ class Recipe(Strict):
     minutes: Positive | None = None
     epochs: Count | None = None
     steps: Count | None = None
-    learning_rate: Positive = 1e-3
+    learning_rate: Positive = 2e-3
     encoder_rate: Amount = 0.3  # as a share of the learning rate
     weight_decay: Amount = 0.01
     schedule: Literal["cosine", "constant"] = "cosine"
     average: bool = True  # Keep an exponential moving average of the weights.
     dice: Amount = 1
     smoothing: Share = 0.02
-    balance: Share = 0.7  # 0 samples classes by their area, 1 equally
+    balance: Share = 0.5  # 0 samples classes by their area, 1 equally
     teacher: str | None = None  # a model to learn from, or "self"
     distil: Share = 0  # the teacher's share of the target where a label names one class
+    lean: dict[str, float] = {}  # by class name, what is added to the teacher's logit when it chooses
     guess: bool = True  # Also learn from guesses round sparse labels.
     val_share: Annotated[float, Field(gt=0, le=0.5)] = 0.12
     pack: bool = False  # Store the weights in 8 bits.
