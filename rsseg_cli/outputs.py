@@ -48,6 +48,11 @@ def output_paths(stems: Sequence[str], output: str | Path | None, label: str) ->
     return paths
 
 
+def companion(path: Path, kind: str) -> Path:
+    """Where a map's confidence, probabilities or edges lie."""
+    return path.with_name(f"{path.stem.removesuffix('_classes')}_{kind}.tif")
+
+
 def refuse_collisions(paths: Iterable[Path]) -> None:
     counts = Counter(str(path).casefold() for path in paths)  # Many file systems ignore case.
     if repeated := [path for path, count in counts.items() if count > 1]:

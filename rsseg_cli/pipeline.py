@@ -1,12 +1,23 @@
 """Running the stages of a stream side by side, in order and in bounded memory."""
 
 from collections import deque
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from queue import SimpleQueue
 from typing import TypeVar
 
 A = TypeVar("A")
 B = TypeVar("B")
+
+
+@contextmanager
+def borrowed(pool: SimpleQueue[A]) -> Iterator[A]:
+    item = pool.get()
+    try:
+        yield item
+    finally:
+        pool.put(item)
 
 
 def ahead(function: Callable[[A], B], items: Iterable[A], threads: int, spare: int = 1) -> Generator[B, None, None]:

@@ -17,7 +17,7 @@ from rsseg_cli.assessment.text import as_csv
 from rsseg_cli.console import log, progress
 from rsseg_cli.errors import RssegError, UsageError
 from rsseg_cli.labels.label import Label
-from rsseg_cli.labels.pairing import partners
+from rsseg_cli.labels.pairing import open_area, partners
 from rsseg_cli.labels.survey import means_background
 from rsseg_cli.labels.table import load_table
 from rsseg_cli.legend import Legend, name_key
@@ -53,11 +53,7 @@ def evaluate(
         raise UsageError(f"--erode must be from 0 to {MAX_ERODE} pixels.")
     if report and Path(report).suffix.lower() not in (".html", ".htm"):
         raise UsageError(f"--report {report} must end in .html.")
-    table, area = load_table(classes) if classes else None, None
-    if aoi:
-        from rsseg_cli.labels.vectors import Area
-
-        area = Area(aoi)
+    table, area = load_table(classes) if classes else None, open_area(aoi)
     # Here an area of interest only limits the work; for `train` it is fully labelled ground.
     pairs = find_pairs(pred, gt, field, area, means_background(unlabelled, None))
     scenes = _imagery(pairs, images, Reading(**imagery)) if images else {}

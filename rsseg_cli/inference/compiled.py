@@ -2,8 +2,7 @@
 
 import queue
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, suppress
 
 import numpy as np
 
@@ -15,6 +14,7 @@ from rsseg_cli.modelfile import graph
 from rsseg_cli.modelfile.runtime import core, fast_precisions, hint, ov
 from rsseg_cli.modelfile.store import Model
 from rsseg_cli.outputs import fingerprint
+from rsseg_cli.pipeline import borrowed
 
 _LANE_PIXELS = 1_200_000  # Each lane holds its own activations. Those of this many pixels of CFENet take about 0.6 GB.
 
@@ -64,13 +64,8 @@ class Compiled:
                 self._graphs[full] = _compiled(self.model, self.precision, self.workers, self.full if full else None)
             return self._graphs[full][0]
 
-    @contextmanager
-    def lane(self) -> Iterator[Lane]:
-        lane = self._lanes.get()
-        try:
-            yield lane
-        finally:
-            self._lanes.put(lane)
+    def lane(self) -> AbstractContextManager[Lane]:
+        return borrowed(self._lanes)
 
     def batch_size(self, shape: tuple[int, int]) -> int:
         return 1

@@ -14,6 +14,7 @@ from rsseg_cli.devices import cores
 from rsseg_cli.errors import RssegError, UsageError
 from rsseg_cli.modelfile.network import load_network
 from rsseg_cli.modelfile.store import Model
+from rsseg_cli.pipeline import borrowed
 
 _TYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 _BYTES_PER_PIXEL = 600  # a generous guess at a network's activations
@@ -79,14 +80,11 @@ class Eager:
 
     @contextmanager
     def lane(self) -> Iterator[Lane]:
-        lane = self._lanes.get()
-        try:
+        with borrowed(self._lanes) as lane:
             with torch.cuda.stream(lane.stream) if lane.stream else nullcontext():
                 yield lane
             if lane.stream:
                 lane.stream.synchronize()
-        finally:
-            self._lanes.put(lane)
 
     def batch_size(self, shape: tuple[int, int]) -> int:
         return max(1, self.pixels // (shape[0] * shape[1]))

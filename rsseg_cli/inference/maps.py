@@ -11,7 +11,7 @@ from pathlib import Path
 from rsseg_cli.errors import RssegError
 from rsseg_cli.inference.job import Job
 from rsseg_cli.inference.layers import Layers, blank, decode, encode, layout, masked
-from rsseg_cli.outputs import Workshop, finished, kept_folder, workshop
+from rsseg_cli.outputs import Workshop, companion, finished, kept_folder, workshop
 from rsseg_cli.raster.align import Pixels
 from rsseg_cli.raster.grid import Box
 from rsseg_cli.raster.scene import Scene
@@ -22,8 +22,7 @@ _IN_MEMORY = 2**22  # values; a smaller map is quicker to redo than to keep
 
 def companions(path: Path, layers: tuple[str, ...]) -> dict[str, Path]:
     """The files of one map, by kind."""
-    stem = path.stem.removesuffix("_classes")
-    return {"classes": path} | {kind: path.with_name(f"{stem}_{kind}.tif") for kind in layers}
+    return {"classes": path} | {kind: companion(path, kind) for kind in layers}
 
 
 def is_done(files: Mapping[str, Path], mark: str, overwrite: bool) -> bool:

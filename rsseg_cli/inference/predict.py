@@ -17,6 +17,7 @@ from rsseg_cli.inference import campaign, engine
 from rsseg_cli.inference.backend import check_precision, open_backend
 from rsseg_cli.inference.job import Job, Settings, check_fit
 from rsseg_cli.inference.maps import Map, companions, is_done
+from rsseg_cli.labels.pairing import open_area
 from rsseg_cli.modelfile import catalogue
 from rsseg_cli.modelfile.store import Model
 from rsseg_cli.outputs import fingerprint, output_paths, protect, refuse_collisions
@@ -61,12 +62,7 @@ def predict(
     layers = tuple(kind for kind in wanted if wanted[kind])
     settings = Settings(tta.lower(), window, overlap, res, layers).checked(loaded.card)
     check_precision(precision)
-    area = None
-    if aoi:
-        from rsseg_cli.labels.vectors import Area
-
-        area = Area(aoi)
-    run = _Run(loaded, settings, device, precision, scheduler, area, dict(co or {}), overwrite, written)
+    run = _Run(loaded, settings, device, precision, scheduler, open_area(aoi), dict(co or {}), overwrite, written)
     found = run.fitting(find_scenes(scenes, Reading(**imagery), run.failures), mosaic)
     groups = [found] if mosaic else [[scene] for scene in found]
     stems = ["mosaic"] if mosaic else [scene.stem for scene in found]

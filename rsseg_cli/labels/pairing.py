@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from rsseg_cli.errors import RssegError
 from rsseg_cli.labels.label import Labels
@@ -11,6 +12,9 @@ from rsseg_cli.labels.rasters import RasterLabels
 from rsseg_cli.raster.classmap import ClassMap
 from rsseg_cli.raster.file import RasterFile
 from rsseg_cli.raster.sources import RASTERS, Inputs, expand
+
+if TYPE_CHECKING:
+    from rsseg_cli.labels.vectors import Area
 
 VECTORS = {".gpkg", ".geojson", ".json", ".shp", ".fgb"}
 _AFFIXES = {
@@ -23,6 +27,14 @@ _AFFIXES = {
 def key(stem: str) -> str:
     """A name without the words that tell an image from its labels."""
     return "_".join(word for word in re.split(r"[-_. ]+", stem.casefold()) if word not in _AFFIXES)
+
+
+def open_area(path: str | Path | None) -> "Area | None":
+    if not path:
+        return None
+    from rsseg_cli.labels.vectors import Area
+
+    return Area(path)
 
 
 def open_labels(inputs: Inputs, field: str | None) -> list[Labels]:

@@ -10,7 +10,7 @@ from typing import Unpack
 from rsseg_cli.console import log
 from rsseg_cli.errors import RssegError, UsageError
 from rsseg_cli.labels.table import load_table
-from rsseg_cli.outputs import fingerprint, mark_in_text, produce, protect
+from rsseg_cli.outputs import companion, fingerprint, mark_in_text, produce, protect
 from rsseg_cli.products.picture import draw_map
 from rsseg_cli.products.source import Source, placed
 from rsseg_cli.raster import ground
@@ -110,7 +110,7 @@ def _scene_under(image: str | Path, reading: Reading, file: RasterFile, grid: Gr
 
 
 def _confidence_beside(file: RasterFile) -> Path:
-    path = Path(file.name).with_name(f"{file.stem.removesuffix('_classes')}_confidence.tif")
+    path = companion(Path(file.name), "confidence")
     if not path.is_file():
         raise RssegError(f"--doubtful needs {path}. Run predict with --confidence, or name the file with --confidence.")
     return path

@@ -26,7 +26,6 @@ from rsseg_cli.training.team import Team
 CHECKPOINT_SECONDS = 60
 _WARM_UP = 0.04
 _AVERAGE_EVERY = 4  # steps
-_SELF_TEACHING_FROM = 0.25  # Earlier, the average knows too little.
 
 
 @dataclass
@@ -79,7 +78,7 @@ class Trainer:
         batch = self.batches.at(history.step, self.team.rank)
         with self.team.autocast():
             logits = self.shared(batch.inputs)
-            taught = self._taught(batch, logits, done)
+            taught = self._taught(batch)
         value = loss(logits.contiguous(), batch.target, self.sets, recipe, taught)
         self.scaler.scale(value).backward()
         if not math.isfinite(number := value.item()):
@@ -93,16 +92,11 @@ class Trainer:
         return number
 
     @torch.no_grad()
-    def _taught(self, batch: Batch, logits: Tensor, done: float) -> Tensor | None:
-        """A teacher is costly, so without `distil` it sees only the crops whose labels leave a choice."""
-        if not self.teacher and (self.recipe.teacher != "self" or done < _SELF_TEACHING_FROM):
+    def _taught(self, batch: Batch) -> Tensor | None:
+        if not self.teacher:
             return None
-        teacher, channels = self.teacher or (self.average, self.batches.channels)
-        taught = logits.detach().contiguous().clone()
-        asked = (batch.target > (0 if self.recipe.distil else logits.shape[1])).flatten(1).any(1)
-        if asked.any():
-            taught[asked] = teacher(batch.undisturbed(channels)[asked]).to(taught.dtype)
-        return taught
+        teacher, channels = self.teacher
+        return teacher(batch.undisturbed(channels)).contiguous()
 
     @torch.no_grad()
     def _update_average(self) -> None:

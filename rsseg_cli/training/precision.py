@@ -16,7 +16,7 @@ from rsseg_cli.modelfile.store import Ranges
 from rsseg_cli.training.validation import Validation
 from rsseg_cli.training.views import Forward, View
 
-AGREEMENT, MIOU_LOSS = 0.99, 0.003
+AGREEMENT, MIOU_CHANGE = 0.99, 0.003
 
 
 def compiled(model: ov.Model, precision: str, ranges: Ranges) -> Forward:
@@ -51,7 +51,7 @@ def exported(
 def comparisons(
     bound: ov.Model, exact: Forward, ranges: Ranges, validation: Validation, views: Sequence[View], legend: Legend
 ) -> dict[str, dict[str, float]]:
-    """Each fast precision's worst agreement with fp32 and worst loss of mIoU, with and without optional channels."""
+    """Each fast precision's worst agreement with fp32 and largest change of mIoU, with and without optional channels."""
     optional = tuple(channel.name for channel in validation.channels if channel.optional)
 
     def maps(forward: Forward) -> list[list[np.ndarray]]:
@@ -69,11 +69,14 @@ def comparisons(
     for precision in fast_precisions():
         pairs = list(zip(expected, maps(compiled(bound, precision, ranges)), strict=True))
         same = [np.concatenate([(a == b).ravel() for a, b in zip(*pair, strict=True)]).mean() for pair in pairs]
-        results[precision] = {"agreement": float(min(same)), "miou_loss": max(miou(a) - miou(b) for a, b in pairs)}
+        results[precision] = {
+            "agreement": float(min(same)),
+            "miou_change": max(abs(miou(a) - miou(b)) for a, b in pairs),
+        }
         if is_safe(results[precision]):
             break  # The slower ones round less.
     return results
 
 
 def is_safe(comparison: Mapping[str, float]) -> bool:
-    return comparison["agreement"] >= AGREEMENT and comparison["miou_loss"] <= MIOU_LOSS
+    return comparison["agreement"] >= AGREEMENT and comparison["miou_change"] <= MIOU_CHANGE

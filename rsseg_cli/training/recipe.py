@@ -83,7 +83,7 @@ class Recipe(Strict):
     dice: Amount = 1
     smoothing: Share = 0.02
     balance: Share = 0.5  # 0 samples classes by their area, 1 equally
-    teacher: str | None = None  # a model to learn from, or "self"
+    teacher: str | None = None  # a model to learn from
     distil: Share = 0  # the teacher's share of the target where a label names one class
     lean: dict[str, float] = {}  # by class name, what is added to the teacher's logit when it chooses
     guess: bool = True  # Also learn from guesses round sparse labels.

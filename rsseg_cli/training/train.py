@@ -11,6 +11,7 @@ from typing import Any, Unpack
 from rsseg_cli.console import log
 from rsseg_cli.devices import keep_freed_memory
 from rsseg_cli.errors import UsageError
+from rsseg_cli.labels.pairing import open_area
 from rsseg_cli.labels.survey import means_background
 from rsseg_cli.labels.table import BENCHMARKS, ClassTable, load_table
 from rsseg_cli.modelfile import catalogue
@@ -64,7 +65,7 @@ def train(
             log.setLevel(logging.ERROR)
         on_gpu = team.device.type != "cpu"
         plan, parent = choices.origin(plan, on_gpu)
-        teacher = catalogue.load(plan.teacher) if plan.teacher not in (None, "self") else None
+        teacher = catalogue.load(plan.teacher) if plan.teacher else None
         if plan.init == "teacher" and not (parent := teacher):
             raise UsageError("--init teacher needs --set teacher=MODEL.")
         named = [
@@ -78,11 +79,7 @@ def train(
         ]
         examples += gather(0, plan.data[0], *val, reading, field, "val") if val else []
         plan = choices.for_imagery(plan, examples)
-        area = None
-        if aoi:
-            from rsseg_cli.labels.vectors import Area
-
-            area = Area(aoi)
+        area = open_area(aoi)
         mark = _fingerprint(
             plan,
             examples,
