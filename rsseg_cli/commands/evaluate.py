@@ -19,7 +19,7 @@ def command(
     unlabelled: o.Unlabelled = None,
     aoi: o.Aoi = None,
     edges: Annotated[
-        bool, Option("--edges", help="Add boundary IoU, PRI, GCE and VoI; with --images also EES.")
+        bool, Option("--edges", metavar="", help="Add boundary IoU, PRI, GCE and VoI; with --images also EES.")
     ] = False,
     images: Annotated[
         str | None, Option(metavar="DIR", help="The imagery, for EES and for the report's pictures.")

@@ -7,9 +7,11 @@ from rsseg_cli.commands import options as o
 
 
 def command(
-    tiles: Annotated[list[str], Argument(metavar="TILE...", help="Files, folders, or - for a list on standard input.")],
+    tiles: Annotated[list[str], Argument(metavar="TILE", help="Files, folders, or - for a list on standard input.")],
     output: Annotated[str, Option("--output", "-o", metavar="OUT", help="The GeoTIFF to write.")],
-    warp: Annotated[bool, Option("--warp", help="Resample tiles that are off the first one's grid or CRS.")] = False,
+    warp: Annotated[
+        bool, Option("--warp", metavar="", help="Resample tiles that are off the first one's grid or CRS.")
+    ] = False,
     bands: o.Bands = None,
     dsm: o.Dsm = None,
     nodata: o.Nodata = None,

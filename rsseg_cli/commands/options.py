@@ -12,7 +12,7 @@ _READING = "Reading imagery"
 _WRITING = "Writing"
 
 Scenes = Annotated[
-    list[str], Argument(metavar="SCENE...", help="Files, folders, URLs, or - for a list of paths on standard input.")
+    list[str], Argument(metavar="SCENE", help="Files, folders, URLs, or - for a list of paths on standard input.")
 ]
 Map = Annotated[str, Argument(metavar="MAP", help="A class map, or - for its path on standard input.")]
 Bands = Annotated[
@@ -42,13 +42,14 @@ Output = Annotated[
     ),
 ]
 Overwrite = Annotated[
-    bool, Option("--overwrite", help="Compute afresh and replace existing outputs.", rich_help_panel=_WRITING)
+    bool,
+    Option("--overwrite", metavar="", help="Compute afresh and replace existing outputs.", rich_help_panel=_WRITING),
 ]
 Creation = Annotated[
     list[str] | None,
     Option("--co", metavar="KEY=VALUE", help="A GDAL creation option; may be repeated.", rich_help_panel=_WRITING),
 ]
-Json = Annotated[bool, Option("--json", help="Print JSON.")]
+Json = Annotated[bool, Option("--json", metavar="", help="Print JSON.")]
 Classes = Annotated[str | None, Option(metavar="FILE|isprs|gid", help="A class table in CSV, or a benchmark's legend.")]
 Field = Annotated[str | None, Option(metavar="NAME", help="The attribute of vector labels that holds the class.")]
 Unlabelled = Annotated[

@@ -20,11 +20,17 @@ def command(
     precision: Annotated[
         str, Option(metavar="auto|fp32|fp16|bf16|int8", help="auto is the fastest that the model passed.")
     ] = "auto",
-    probabilities: Annotated[bool, Option("--probabilities", help="Also write each class's probability.")] = False,
-    confidence: Annotated[bool, Option("--confidence", help="Also write the chosen class's probability.")] = False,
-    edge_maps: Annotated[bool, Option("--edge-maps", help="Also write HAE-RNet's five edge maps.")] = False,
+    probabilities: Annotated[
+        bool, Option("--probabilities", metavar="", help="Also write each class's probability.")
+    ] = False,
+    confidence: Annotated[
+        bool, Option("--confidence", metavar="", help="Also write the chosen class's probability.")
+    ] = False,
+    edge_maps: Annotated[bool, Option("--edge-maps", metavar="", help="Also write HAE-RNet's five edge maps.")] = False,
     aoi: o.Aoi = None,
-    mosaic: Annotated[bool, Option("--mosaic", help="Treat all inputs as one scene, and write one map.")] = False,
+    mosaic: Annotated[
+        bool, Option("--mosaic", metavar="", help="Treat all inputs as one scene, and write one map.")
+    ] = False,
     scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Run on this Dask cluster.")] = None,
     bands: o.Bands = None,
     dsm: o.Dsm = None,

@@ -19,7 +19,7 @@ def command(
     classes: o.Classes = None,
     unlabelled: o.Unlabelled = None,
     skip_empty: Annotated[
-        bool, Option("--skip-empty", help="Leave out tiles without data, or without any label.")
+        bool, Option("--skip-empty", metavar="", help="Leave out tiles without data, or without any label.")
     ] = False,
     bands: o.Bands = None,
     dsm: o.Dsm = None,

@@ -24,7 +24,9 @@ def command(
     classes: o.Classes = None,
     field: o.Field = None,
     unlabelled: o.Unlabelled = None,
-    aoi: o.Aoi = None,
+    aoi: Annotated[
+        Path | None, Option(metavar="VECTOR", help="Fully labelled ground: inside it, what has no label is background.")
+    ] = None,
     val: Annotated[
         tuple[str, str] | None, Option(metavar="IMAGES LABELS", help="Validate on these, not on held-out ground.")
     ] = None,

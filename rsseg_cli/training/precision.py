@@ -51,7 +51,7 @@ def exported(
 def comparisons(
     bound: ov.Model, exact: Forward, ranges: Ranges, validation: Validation, views: Sequence[View], legend: Legend
 ) -> dict[str, dict[str, float]]:
-    """Each fast precision's worst agreement with fp32 and largest change of mIoU, with and without optional channels."""
+    """Each fast precision's worst agreement with fp32 and change of mIoU, with and without optional channels."""
     optional = tuple(channel.name for channel in validation.channels if channel.optional)
 
     def maps(forward: Forward) -> list[list[np.ndarray]]:
