@@ -15,6 +15,7 @@ from support import RGBN, UTM, blobs, header, leftovers, load, photo, place, sav
 from rsseg_cli import RssegError, UsageError, evaluate, info, predict, train
 from rsseg_cli.raster.layer import Reading
 from rsseg_cli.training import choices, loop, start
+from rsseg_cli.training.augment import pasted
 from rsseg_cli.training.chips import HELD_OUT, TRAINING
 from rsseg_cli.training.examples import gather
 from rsseg_cli.training.ground import prepare
@@ -67,7 +68,7 @@ def ground_of(images, labels, **recipe):
     return prepare(examples, choices.for_imagery(plan, examples), [None], None, False, "")
 
 
-def test_polygons_fine_tune_the_shipped_model_in_the_time_given(caplog):
+def test_polygons_fine_tune_the_shipped_model(caplog):
     caplog.set_level("INFO")
     bowtie = shapely.Polygon([(3, 46), (3.1, 46.1), (3.1, 46), (3, 46.1)])
     labels = drawn("l.gpkg", "EPSG:4326", invalid=bowtie, empty=shapely.Polygon(), missing=None)
@@ -77,8 +78,7 @@ def test_polygons_fine_tune_the_shipped_model_in_the_time_given(caplog):
         "m.safetensors",
         field="kind",
         window=64,
-        minutes=0.4,
-        settings={"batch": 4},
+        settings={"batch": 8, "steps": 160},
     )
     card = info(model)
     assert [c["name"] for c in card["classes"]] == list(NAMES) and card["started_from"].startswith("cfenet-lite")
@@ -92,6 +92,12 @@ def test_polygons_fine_tune_the_shipped_model_in_the_time_given(caplog):
     ):
         assert told in caplog.text
     assert Path("m_curves.png").exists() and Path("m_validation.png").exists() and not leftovers()
+
+
+def test_minutes_set_the_length_of_a_run(make_model):
+    labels, image = save("l.tif", TRUTH), save("in.tif", IMAGE, names=RGBN)
+    recipe = info(train(image, labels, "m.safetensors", model="convolution", window=32, minutes=0.1))["recipe"]
+    assert recipe["steps"] is None and recipe["steps_done"] > 0
 
 
 SPARSE = np.array([11, 95, 300], "uint16")
@@ -182,6 +188,17 @@ def test_crops_hold_no_validation_pixel_and_favour_rare_classes():
     crops = [sampler.draw(rng) for _ in range(100)]
     assert max(crop.bands["red"].max() for crop in crops) < 101 / 255
     assert np.mean([(crop.target == 2).any() for crop in crops]) > 0.3
+
+
+def test_pasted_patches_bring_their_pixels_and_their_class():
+    ground = ground_of(save("in.tif", IMAGE, names=RGBN), save("l.tif", TRUTH))
+    recipe, rng = Recipe(augment={"scale": (1, 1), "rotate": 0}), np.random.default_rng(0)
+    sampler = Sampler(ground.chips, recipe, 96, torch.device("cpu"))
+    crops = [sampler.draw(rng) for _ in range(10)]
+    pairs = [(crop, pasted(crop, sampler.donor(3, crop.chip, rng), 3, rng)) for crop in crops]
+    assert all((new.target[new.target != old.target] == 3).all() for old, new in pairs)
+    nir = torch.cat([new.bands["nir"][new.target != old.target] for old, new in pairs])
+    assert len(nir) > 500 and nir.median() < 50 / 255
 
 
 def test_statistics_come_from_valid_training_pixels():
@@ -287,6 +304,7 @@ def test_edge_maps_are_saved_as_rasters():
         window=32,
         settings=settings,
     )
+    assert info(model)["window"] == 48
     path = predict("in.tif", model=model, edge_maps=True)[1]
     assert header(path, "descriptions")[4] == "edges at stride 16" and 0 <= load(path).min() < load(path).max() <= 1
 

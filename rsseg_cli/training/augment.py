@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -55,6 +56,17 @@ def disturbed(crop: Crop, augment: Augment, tints: Mapping[int, float], rng: np.
         x = x * (torch.rand_like(x[0]) > augment.pepper)
     x = x.clamp(0, 1) if crop.chip.example.units == "picture" else x * level
     return crop.bands | dict(zip(roles, x, strict=True))
+
+
+def pasted(crop: Crop, donor: Crop, row: int, rng: np.random.Generator) -> Crop:
+    """Patches of the donor's class on the crop. With water, that makes ponds where the data has only lakes and sea."""
+    cells = int(rng.integers(3, 8))
+    noise = crop.valid.new_tensor(rng.normal(size=(1, 1, cells, cells)), dtype=torch.float32)
+    relief = F.interpolate(noise, crop.valid.shape, mode="bicubic")[0, 0]
+    inside = (relief > relief.quantile(rng.uniform(0.65, 0.95))) & (donor.target == row) & crop.valid
+    soft = F.avg_pool2d(inside[None].float(), 5, 1, 2, count_include_pad=False)[0]
+    bands = {role: torch.lerp(band, donor.bands[role], soft) for role, band in crop.bands.items()}
+    return replace(crop, bands=bands, target=crop.target.masked_fill(inside, row))
 
 
 def _refocused(x: Tensor, most: float, rng: np.random.Generator) -> Tensor:

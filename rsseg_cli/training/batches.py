@@ -10,7 +10,7 @@ from torch import Tensor
 from rsseg_cli.legend import Legend
 from rsseg_cli.modelfile.card import Channel
 from rsseg_cli.spectral.prepare import channel, network_input, physical
-from rsseg_cli.training.augment import disturbed
+from rsseg_cli.training.augment import disturbed, pasted
 from rsseg_cli.training.chips import TRAINING, Chip
 from rsseg_cli.training.recipe import Recipe
 from rsseg_cli.training.sampling import Crop, Sampler
@@ -50,14 +50,15 @@ class Batches:
         self, sampler: Sampler, recipe: Recipe, channels: Sequence[Channel], legend: Legend, size: int
     ) -> None:
         self.sampler, self.recipe, self.channels, self.size = sampler, recipe, channels, size
-        self.tints = {
-            row: recipe.augment.tint[c.name] for row, c in enumerate(legend, 1) if c.name in recipe.augment.tint
-        }
+        self.tints, self.pastes = (
+            {row: by_name[c.name] for row, c in enumerate(legend, 1) if c.name in by_name}
+            for by_name in (recipe.augment.tint, recipe.augment.paste)
+        )
 
     def at(self, step: int, rank: int) -> Batch:
         rng = np.random.default_rng([self.recipe.seed, step, rank])
         torch.manual_seed(rng.integers(2**62))
-        crops = [self.sampler.draw(rng) for _ in range(self.size)]
+        crops = [self._crop(rng) for _ in range(self.size)]
         inputs = []
         for crop in crops:
             bands = disturbed(crop, self.recipe.augment, self.tints, rng)
@@ -65,6 +66,13 @@ class Batches:
                 bands = {role: band for role, band in bands.items() if role not in self.recipe.optional}
             inputs.append(network_input(bands, crop.valid, crop.chip.scaling, self.channels))
         return Batch(_stacked(inputs), torch.stack([crop.target for crop in crops]), crops)
+
+    def _crop(self, rng: np.random.Generator) -> Crop:
+        crop = self.sampler.draw(rng)
+        for row, share in self.pastes.items():
+            if rng.random() < share and (donor := self.sampler.donor(row, crop.chip, rng)):
+                crop = pasted(crop, donor, row, rng)
+        return crop
 
 
 def _stacked(images: list[Tensor]) -> Tensor:

@@ -25,6 +25,7 @@ from rsseg_cli.training.views import Forward, View
 
 _CALIBRATION_PIXELS = 2**20
 _WINDOW = 512
+_SHORT_SIGHTED = ("cfenet", "haernet")  # They lose accuracy in windows far larger than their crops.
 _COMPARED_VIEWS = 48
 _PIXELS_PER_VIEW = 2000  # for fitting the temperature
 
@@ -59,7 +60,8 @@ def finish(
             results[name + f", without {','.join(without)}" * bool(without)] = scores(counts, legend)
     first = validation.of_first_source(_COMPARED_VIEWS)
     resolution = (recipe.res, max(recipe.res, recipe.coarsest or 0)) if isinstance(recipe.res, float) else None
-    window = validation.side if fixed else recipe.predict_window or _WINDOW
+    usual = min(_WINDOW, recipe.window * 4 // 3) if recipe.model in _SHORT_SIGHTED else _WINDOW
+    window = validation.side if fixed else recipe.predict_window or usual
     window = -(-window // network.multiple) * network.multiple
     card = Card(
         rsseg=__version__,

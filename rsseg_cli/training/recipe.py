@@ -29,6 +29,7 @@ class Augment(Strict):
     noise: Share = 0
     pepper: Share = 0
     tint: dict[str, Share] = {}  # by class name, the spread of that class's own colour
+    paste: dict[str, Share] = {}  # by class name, the share of crops that get patches of it from elsewhere
     drop_optional: Share = 0.4
 
 

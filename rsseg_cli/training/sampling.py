@@ -41,7 +41,7 @@ class Sampler:
                 keys.append((chip.example.source, row))
                 sizes.append(len(pixels))
                 totals[chip.example.source][row] += len(pixels)
-        self.pixels = sum(sizes)
+        self.pixels, self._sizes, self._rows = sum(sizes), np.array(sizes), np.array([row + 1 for _, row in keys])
         power = 1 - recipe.balance
         # Within a class too, so that a swimming pool is not lost beside a lake.
         spread: dict[tuple[int, int], float] = defaultdict(float)
@@ -55,7 +55,16 @@ class Sampler:
         self.cumulative = np.cumsum(weights) / sum(weights)
 
     def draw(self, rng: np.random.Generator) -> Crop:
-        chip, pixels = self.anchors[min(int(np.searchsorted(self.cumulative, rng.random())), len(self.anchors) - 1)]
+        return self._crop(min(int(np.searchsorted(self.cumulative, rng.random())), len(self.anchors) - 1), rng)
+
+    def donor(self, row: int, like: Chip, rng: np.random.Generator) -> Crop | None:
+        """A crop round this row of the targets, with the bands of `like`."""
+        fitting = [n for n in np.flatnonzero(self._rows == row) if set(like.roles) <= set(self.anchors[n][0].roles)]
+        sizes = self._sizes[fitting]
+        return self._crop(rng.choice(fitting, p=sizes / sizes.sum()), rng) if fitting else None
+
+    def _crop(self, number: int, rng: np.random.Generator) -> Crop:
+        chip, pixels = self.anchors[number]
         anchor = divmod(int(rng.choice(pixels)), chip.box.shape[1])
         matrix = self._view(rng)
         half = self.window / 2 * np.abs(matrix).sum(1)[::-1]  # of the ground that the crop covers, down and across
