@@ -225,6 +225,13 @@ def test_ground_round_sparse_labels_is_guessed_but_labels_and_held_out_ground_st
     assert sets[chip.target[free], TRUTH[free]].mean() > 0.97 and (sets[1:].sum(1) == 1).all()
 
 
+def test_an_epoch_counts_labels_and_not_guesses(caplog):
+    caplog.set_level("INFO")
+    sparse_ground(TRUTH)
+    model = train("in.tif", "l.tif", "m.safetensors", window=32, epochs=2, settings={"batch": 2})
+    assert "guesses" in caplog.text and info(model)["recipe"]["steps_done"] == 2
+
+
 def test_nothing_is_guessed_from_labels_that_a_linear_classifier_cannot_fit():
     ground = sparse_ground(np.random.default_rng(0).integers(3, size=TRUTH.shape, dtype="uint8"))
     before = ground.chips[0].target.copy()

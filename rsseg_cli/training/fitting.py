@@ -2,6 +2,7 @@
 
 import math
 import time
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ from rsseg_cli.modelfile.network import load_network
 from rsseg_cli.modelfile.store import Model
 from rsseg_cli.training import start, teaching
 from rsseg_cli.training.batches import Batches
+from rsseg_cli.training.chips import TRAINING
 from rsseg_cli.training.choices import is_coarse
 from rsseg_cli.training.ground import Ground
 from rsseg_cli.training.guessing import guess
@@ -49,6 +51,7 @@ def fit(
         taught = [chip for chip in ground.chips if plan.data[chip.example.source].taught]
         teaching.narrow(taught, ground.sets, lambda x: forward(x) + lean, channels, wise.multiple)
         guide = (wise, channels) if plan.distil else None
+    labelled = sum(np.count_nonzero(chip.target[chip.state == TRAINING]) for chip in ground.chips)  # before guesses
     sets = (
         guess(ground.chips, ground.sets, ground.channels, _opinion(plan, parent, team)) if plan.guess else ground.sets
     )
@@ -60,7 +63,7 @@ def fit(
         (counts,) = validation.run(team.forward(trainer.average), validation.of_first_source(_WATCHED_VIEWS)).values()
         return scores(counts, ground.legend)["miou"]
 
-    per_epoch = math.ceil(sampler.pixels / (plan.window**2 * plan.batch * team.size))
+    per_epoch = math.ceil(labelled / (plan.window**2 * plan.batch * team.size))
     seconds = 60 * (plan.minutes or 0)
     left = seconds - (time.monotonic() - began) - _finishing_seconds(network)
     trainer.run(plan.steps or (plan.epochs and plan.epochs * per_epoch), max(left, seconds / 4), checkpoint, validate)
@@ -71,7 +74,12 @@ def _opinion(plan: Recipe, parent: Model | None, team: Team) -> Forward | None:
     """The starting model with its own classes, on these bands. Of coarse imagery it knows nothing."""
     if not parent or is_coarse(plan.res):
         return None
-    return team.forward(team.placed(start.begin(plan, parent.card.classes, parent)[0]).eval())
+
+    @cache  # Most runs guess nothing, and never build it.
+    def built() -> Forward:
+        return team.forward(team.placed(start.begin(plan, parent.card.classes, parent)[0]).eval())
+
+    return lambda x: built()(x)
 
 
 def _finishing_seconds(network: Network) -> float:

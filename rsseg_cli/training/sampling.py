@@ -41,7 +41,7 @@ class Sampler:
                 keys.append((chip.example.source, row))
                 sizes.append(len(pixels))
                 totals[chip.example.source][row] += len(pixels)
-        self.pixels, self._sizes, self._rows = sum(sizes), np.array(sizes), np.array([row + 1 for _, row in keys])
+        self._sizes, self._rows = np.array(sizes), np.array([row + 1 for _, row in keys])
         power = 1 - recipe.balance
         # Within a class too, so that a swimming pool is not lost beside a lake.
         spread: dict[tuple[int, int], float] = defaultdict(float)
