@@ -53,6 +53,11 @@ def companion(path: Path, kind: str) -> Path:
     return path.with_name(f"{path.stem.removesuffix('_classes')}_{kind}.tif")
 
 
+def pictures(model: Path) -> list[Path]:
+    """Where a model's training curves and validation picture lie."""
+    return [model.with_name(f"{model.stem}_{name}.png") for name in ("curves", "validation")]
+
+
 def refuse_collisions(paths: Iterable[Path]) -> None:
     counts = Counter(str(path).casefold() for path in paths)  # Many file systems ignore case.
     if repeated := [path for path, count in counts.items() if count > 1]:

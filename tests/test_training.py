@@ -94,6 +94,28 @@ def test_polygons_fine_tune_the_shipped_model(caplog):
     assert Path("m_curves.png").exists() and Path("m_validation.png").exists() and not leftovers()
 
 
+def test_a_picture_of_the_users_is_not_replaced(make_model):
+    labels = save("l.tif", TRUTH)
+    quick(make_model, labels, steps=2).unlink()
+    quick(make_model, labels, steps=3).unlink()  # Its own pictures are in nobody's way.
+    Path("m_curves.png").write_text("mine")
+    with pytest.raises(RssegError, match=r"m_curves\.png exists"):
+        quick(make_model, labels)
+    assert Path("m_curves.png").read_text() == "mine"
+
+
+def test_a_recipe_names_classes_in_any_case_but_no_others(make_model):
+    options = {"labels": drawn("l.gpkg"), "field": "kind", "steps": 2, "overwrite": True}
+    assert quick(make_model, settings={"augment.tint": {"Water": 0.1}}, **options).exists()
+    with pytest.raises(RssegError, match=r"augment\.paste names lake, but the classes are forest"):
+        quick(make_model, settings={"augment.paste": {"lake": 0.1}}, **options)
+
+
+@pytest.mark.parametrize(("model", "init"), [("unet", "imagenet"), ("dino", "imagenet"), ("resunet", "random")])
+def test_a_network_starts_from_its_encoders_weights_if_it_has_any(model, init):
+    assert choices.origin(Recipe(model=model), on_gpu=False)[0].init == init
+
+
 def test_minutes_set_the_length_of_a_run(make_model):
     labels, image = save("l.tif", TRUTH), save("in.tif", IMAGE, names=RGBN)
     recipe = info(train(image, labels, "m.safetensors", model="convolution", window=32, minutes=0.1))["recipe"]

@@ -25,6 +25,7 @@ class Concatenate(nn.Module):
 
 class CFENet(Network):
     stride = 4
+    short_sighted = True
 
     def __init__(
         self,

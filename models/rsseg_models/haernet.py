@@ -80,6 +80,7 @@ class HAERNet(Network):
 
     def __init__(self, in_channels: int, classes: int, width: int = 64, edge: bool = True, aspp: bool = True) -> None:
         super().__init__()
+        self.short_sighted = aspp  # In a small crop, its dilated convolutions see mostly padding.
         widths = [width << level for level in range(5)]
         joined = [c + edge for c in widths]
         self.edge = EdgeBranch(in_channels) if edge else None

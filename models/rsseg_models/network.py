@@ -9,6 +9,7 @@ class Network(nn.Module):
 
     stride = 1  # input pixels per logit
     multiple = 32  # `coarse` takes sides that are multiples of this
+    short_sighted = False  # It loses accuracy in windows far larger than its training crops.
 
     def coarse(self, x: Tensor) -> Tensor:
         raise NotImplementedError

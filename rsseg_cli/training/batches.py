@@ -12,6 +12,7 @@ from rsseg_cli.modelfile.card import Channel
 from rsseg_cli.spectral.prepare import channel, network_input, physical
 from rsseg_cli.training.augment import disturbed, pasted
 from rsseg_cli.training.chips import TRAINING, Chip
+from rsseg_cli.training.classes import by_row
 from rsseg_cli.training.recipe import Recipe
 from rsseg_cli.training.sampling import Crop, Sampler
 
@@ -50,10 +51,8 @@ class Batches:
         self, sampler: Sampler, recipe: Recipe, channels: Sequence[Channel], legend: Legend, size: int
     ) -> None:
         self.sampler, self.recipe, self.channels, self.size = sampler, recipe, channels, size
-        self.tints, self.pastes = (
-            {row: by_name[c.name] for row, c in enumerate(legend, 1) if c.name in by_name}
-            for by_name in (recipe.augment.tint, recipe.augment.paste)
-        )
+        self.tints = by_row(recipe.augment.tint, legend, "augment.tint")
+        self.pastes = by_row(recipe.augment.paste, legend, "augment.paste")
 
     def at(self, step: int, rank: int) -> Batch:
         rng = np.random.default_rng([self.recipe.seed, step, rank])

@@ -11,6 +11,7 @@ from rsseg_cli.spectral.scaling import Units
 from rsseg_cli.spectral.table import RGB, combination, needed
 from rsseg_cli.training.examples import Example
 from rsseg_cli.training.recipe import Augment, Recipe
+from rsseg_cli.training.start import has_pretrained_encoder
 
 DEFAULT_MINUTES = 10
 _FINEST = 0.25  # metres. Finer imagery is reduced to this: land cover gains more from context than from detail.
@@ -29,8 +30,8 @@ def origin(recipe: Recipe, on_gpu: bool) -> tuple[Recipe, Model | None]:
         parent = catalogue.load(name)
         changes = {"model": parent.card.architecture, "init": init, "settings": parent.card.settings | recipe.settings}
         return recipe.model_copy(update=changes), parent
-    pretrained = name in ("cfenet", "cfenet-lite", "unet", "dino")
-    return recipe.model_copy(update={"model": name, "init": init or ("imagenet" if pretrained else "random")}), None
+    init = init or ("imagenet" if has_pretrained_encoder(name, recipe.settings) else "random")
+    return recipe.model_copy(update={"model": name, "init": init}), None
 
 
 def for_imagery(recipe: Recipe, examples: Sequence[Example]) -> Recipe:

@@ -1,14 +1,15 @@
 """The classes of a run."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from rsseg_cli.console import log
 from rsseg_cli.errors import RssegError
+from rsseg_cli.labels.pairing import some
 from rsseg_cli.labels.survey import survey
 from rsseg_cli.labels.table import ClassTable
-from rsseg_cli.legend import Legend
+from rsseg_cli.legend import Legend, name_key
 from rsseg_cli.training.chips import HELD_OUT, TRAINING, Chip, census, number
 
 
@@ -33,6 +34,14 @@ def settle(
             f"If only some ground is fully labelled, draw polygons round that:\n  {command} --aoi labelled.gpkg"
         )
     return legend, number(chips, surveys)
+
+
+def by_row(values: Mapping[str, float], legend: Legend, setting: str) -> dict[int, float]:
+    """A recipe's values for named classes, by their rows of the targets."""
+    rows = {name_key(category.name): row for row, category in enumerate(legend, 1)}
+    if unknown := [name for name in values if name_key(name) not in rows]:
+        raise RssegError(f"{setting} names {some(unknown)}, but the classes are {some([c.name for c in legend])}.")
+    return dict(sorted((rows[name_key(name)], value) for name, value in values.items()))
 
 
 def announce(chips: Sequence[Chip], legend: Legend, sets: np.ndarray) -> None:

@@ -17,6 +17,7 @@ from rsseg_cli.console import log
 from rsseg_cli.modelfile import graph, store
 from rsseg_cli.modelfile.card import Card
 from rsseg_cli.modelfile.network import weights_of
+from rsseg_cli.outputs import MARK, pictures
 from rsseg_cli.training import plots, precision
 from rsseg_cli.training.ground import Ground
 from rsseg_cli.training.loop import Trainer
@@ -25,7 +26,6 @@ from rsseg_cli.training.views import Forward, View
 
 _CALIBRATION_PIXELS = 2**20
 _WINDOW = 512
-_SHORT_SIGHTED = ("cfenet", "haernet")  # They lose accuracy in windows far larger than their crops.
 _COMPARED_VIEWS = 48
 _PIXELS_PER_VIEW = 2000  # for fitting the temperature
 
@@ -60,7 +60,7 @@ def finish(
             results[name + f", without {','.join(without)}" * bool(without)] = scores(counts, legend)
     first = validation.of_first_source(_COMPARED_VIEWS)
     resolution = (recipe.res, max(recipe.res, recipe.coarsest or 0)) if isinstance(recipe.res, float) else None
-    usual = min(_WINDOW, recipe.window * 4 // 3) if recipe.model in _SHORT_SIGHTED else _WINDOW
+    usual = min(_WINDOW, recipe.window * 4 // 3) if network.short_sighted else _WINDOW
     window = validation.side if fixed else recipe.predict_window or usual
     window = -(-window // network.multiple) * network.multiple
     card = Card(
@@ -90,8 +90,9 @@ def finish(
         about=recipe.about,
     )
     store.save(path, card, tensors, stored, ranges, mark)
-    plots.curves(path.with_name(f"{path.stem}_curves.png"), trainer.history)
-    plots.predictions(path.with_name(f"{path.stem}_validation.png"), exact, validation, first, legend)
+    figures = plots.curves(trainer.history), plots.predictions(exact, validation, first, legend)
+    for figure, picture in zip(figures, pictures(path), strict=True):
+        figure.savefig(picture, dpi=100, metadata={"Comment": f"{MARK}={mark}"})
     name, headline = next(iter(results.items()))
     log.info("\nScores on %s:\n%s", name, class_table(headline))
 

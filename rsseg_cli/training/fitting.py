@@ -16,6 +16,7 @@ from rsseg_cli.training import start, teaching
 from rsseg_cli.training.batches import Batches
 from rsseg_cli.training.chips import TRAINING
 from rsseg_cli.training.choices import is_coarse
+from rsseg_cli.training.classes import by_row
 from rsseg_cli.training.ground import Ground
 from rsseg_cli.training.guessing import guess
 from rsseg_cli.training.loop import Trainer
@@ -47,7 +48,9 @@ def fit(
         if [c.name for c in teacher.card.classes] != [c.name for c in ground.legend]:
             raise RssegError(f"The teacher {plan.teacher} has other classes than these labels.")
         wise, channels = team.placed(load_network(teacher)), teacher.card.channels
-        forward, lean = team.forward(wise), np.array([[[plan.lean.get(c.name, 0)]] for c in ground.legend], "float32")
+        forward, lean = team.forward(wise), np.zeros((len(ground.legend), 1, 1), "float32")
+        for row, amount in by_row(plan.lean, ground.legend, "lean").items():
+            lean[row - 1] = amount
         taught = [chip for chip in ground.chips if plan.data[chip.example.source].taught]
         teaching.narrow(taught, ground.sets, lambda x: forward(x) + lean, channels, wise.multiple)
         guide = (wise, channels) if plan.distil else None

@@ -1,7 +1,6 @@
 """The two pictures that end a run."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -16,7 +15,7 @@ from rsseg_cli.training.views import Forward, View
 _SHOWN = 5
 
 
-def curves(path: Path, history: History) -> None:
+def curves(history: History) -> Figure:
     figure = Figure(figsize=(9, 3.2), layout="constrained")
     left, right = figure.subplots(1, 2)
     span = max(1, len(history.losses) // 50)
@@ -25,10 +24,10 @@ def curves(path: Path, history: History) -> None:
     left.set(xlabel="step", ylabel="training loss")
     right.plot([step for step, _ in history.validations], [100 * miou for _, miou in history.validations], "o-")
     right.set(xlabel="step", ylabel="validation mIoU (%)")
-    figure.savefig(path, dpi=100)
+    return figure
 
 
-def predictions(path: Path, forward: Forward, validation: Validation, views: Sequence[View], legend: Legend) -> None:
+def predictions(forward: Forward, validation: Validation, views: Sequence[View], legend: Legend) -> Figure:
     """The held-out places with the most classes: imagery, labels and prediction."""
     shown = sorted(views, key=lambda view: -len(np.unique(view.target)))[:_SHOWN]
     figure = Figure(figsize=(2.2 * len(shown) + 2.2, 6.8), layout="constrained")
@@ -45,4 +44,4 @@ def predictions(path: Path, forward: Forward, validation: Validation, views: Seq
             panel.imshow(picture, interpolation="nearest")
             panel.set(xticks=[], yticks=[], ylabel=title if view is shown[0] else "")
     add_legend(figure, legend)
-    figure.savefig(path, dpi=100)
+    return figure

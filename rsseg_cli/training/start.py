@@ -25,6 +25,11 @@ def build(architecture: str, channels: int, classes: int, settings: Mapping[str,
         raise UsageError(str(error)) from error
 
 
+def has_pretrained_encoder(architecture: str, settings: Mapping[str, Any]) -> bool:
+    with torch.device("meta"):
+        return isinstance(getattr(build(architecture, len(RGB), 2, settings), "encoder", None), Pretrained)
+
+
 def begin(plan: Recipe, legend: Legend, parent: Model | None) -> tuple[Network, str]:
     """The network with its starting weights, and what those are called."""
     assert plan.model and plan.channels

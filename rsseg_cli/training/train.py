@@ -10,13 +10,13 @@ from typing import Any, Unpack
 
 from rsseg_cli.console import log
 from rsseg_cli.devices import keep_freed_memory
-from rsseg_cli.errors import UsageError
+from rsseg_cli.errors import RssegError, UsageError
 from rsseg_cli.labels.pairing import open_area
 from rsseg_cli.labels.survey import means_background
 from rsseg_cli.labels.table import BENCHMARKS, ClassTable, load_table
 from rsseg_cli.modelfile import catalogue
 from rsseg_cli.modelfile.store import Model
-from rsseg_cli.outputs import fingerprint, finished, protect, workshop
+from rsseg_cli.outputs import fingerprint, finished, mark_in_text, pictures, protect, workshop
 from rsseg_cli.raster.layer import Reading, ReadingOptions
 from rsseg_cli.raster.sources import Inputs
 from rsseg_cli.training import choices, start
@@ -55,6 +55,9 @@ def train(
     began, path, reading = time.monotonic(), Path(output), Reading(**imagery)
     if path.suffix != ".safetensors":
         raise UsageError(f"-o {output} must end in .safetensors.")
+    for picture in pictures(path):
+        if picture.exists() and not (overwrite or mark_in_text(picture)):
+            raise RssegError(f"{picture} exists, and rsseg did not make it. --overwrite replaces it.")
     options = {"model": model and str(model), "init": init, "combo": combo, "res": res, "window": window}
     plan, folder = load_recipe(recipe, options | {"minutes": minutes, "epochs": epochs, "seed": seed}, settings or {})
     background = means_background(unlabelled, aoi)
@@ -119,9 +122,7 @@ def train(
                 from rsseg_cli.training.trial import run_trial
 
                 run_trial(path, data, plan.scoring, images, labels, table, reading, device, overwrite)
-        log.info(
-            "\nSee %s and %s. Next:", *(path.with_name(f"{path.stem}_{name}.png") for name in ("curves", "validation"))
-        )
+        log.info("\nSee %s and %s. Next:", *pictures(path))
         scene = str(images) if isinstance(images, str | Path) and not plan.data[0].images else examples[0].scene.name
         log.info("  %s", shlex.join(["rsseg", "predict", scene, "--model", str(path), *reading.as_options()]))
     return path
