@@ -9,9 +9,10 @@ from harness import ROOT, WORK, data, fresh, heading, row
 from rsseg_cli import evaluate, info, predict, train
 
 RESULTS = Path(__file__).with_suffix(".csv")
-COMMON = {"batch": 8, "balance": 0.5, "val_share": 0.05}
-CFENET = {"model": "cfenet", "init": "imagenet", "combo": "3C", "settings": {"width": 32, "steps": 900}}
-HAERNET = {"model": "haernet", "init": "random", "combo": "6C-2", "settings": {"width": 8, "steps": 1500}}
+CROP = 128
+COMMON = {"batch": 8, "balance": 0.5, "val_share": 0.05, "predict_window": CROP}
+CFENET = {"model": "cfenet", "init": "imagenet", "combo": "3C", "settings": {"width": 32, "steps": 1400}}
+HAERNET = {"model": "haernet", "init": "random", "combo": "6C-2", "settings": {"width": 8, "steps": 2200}}
 
 
 def without(base, *blocks, **changes):
@@ -49,7 +50,7 @@ def measure(number, name, options):
         WORK / f"ablation_{number}.safetensors",
         classes=ROOT / "weights/recipes/flair.csv",
         res=0.4,
-        window=128,
+        window=CROP,
         **options | {"dsm": heights["train"]},
     )
     maps = predict(
@@ -63,9 +64,10 @@ def measure(number, name, options):
 if __name__ == "__main__":
     for number, (name, options) in enumerate(ROWS.items()):
         if name not in results() and name.startswith(tuple(sys.argv[1:]) or ""):
-            lines = results() | {name: measure(number, name, options)}
+            line = measure(number, name, options)
+            lines = results() | {name: line}  # Another process may have added rows meanwhile.
             with RESULTS.open("w", newline="") as file:
-                writer = csv.DictWriter(file, lines[name], lineterminator="\n")
+                writer = csv.DictWriter(file, line, lineterminator="\n")
                 writer.writeheader()
                 writer.writerows(lines[key] for key in ROWS if key in lines)
     heading("row", "parameters", "GMAC", "mIoU", "OA", "boundary IoU")
