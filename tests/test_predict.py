@@ -218,22 +218,39 @@ def test_strips_do_not_change_the_map(contextual, monkeypatch):
     assert np.array_equal(mapped(scene, contextual), whole)
 
 
-@pytest.mark.parametrize("options", [{}, {"tta": "d4"}, {"tta": "multiscale"}, {"res": 0.7}])
-def test_torch_on_two_devices_gives_what_the_compiled_graph_gives(contextual, monkeypatch, options):
-    values = photo()
-    values[:, :30, :50] = 0
-    scene = save("in.tif", values, nodata=0)
-    compiled = predict(scene, "a.tif", model=contextual, probabilities=True, **options)
-
+def use_two_devices(monkeypatch):
     def two_devices(model, *_, **__):
         eager = Eager(model, ["cpu", "cpu"], "auto")
         eager.pixels = 3 * 128**2
         return eager
 
     monkeypatch.setattr(sys.modules[predict.__module__], backend.open_backend.__name__, two_devices)
+
+
+@pytest.mark.parametrize("options", [{}, {"tta": "d4"}, {"tta": "multiscale"}, {"res": 0.7}])
+def test_torch_on_two_devices_gives_what_the_compiled_graph_gives(contextual, monkeypatch, options):
+    values = photo()
+    values[:, :30, :50] = 0
+    scene = save("in.tif", values, nodata=0)
+    compiled = predict(scene, "a.tif", model=contextual, probabilities=True, **options)
+    use_two_devices(monkeypatch)
     eager = predict(scene, "b.tif", model=contextual, probabilities=True, **options)
     assert np.allclose(load(compiled[1]), load(eager[1]), atol=2e-3, equal_nan=True)
     assert (load(compiled[0]) == load(eager[0])).mean() > 0.9999
+
+
+def test_one_batch_holds_windows_of_unlike_files(contextual, monkeypatch):
+    holed = photo(64, 64)
+    holed[:, :9] = 0
+    scenes = [
+        save("holed.tif", holed, names=RGBN, nodata=0),
+        save("rgb.tif", photo(64, 64)[:3], names=RGBN[:3]),
+        save("deep.tif", photo(64, 64).astype("uint16") * 16, names=RGBN),
+    ]
+    singly = predict(scenes, "a/", model=contextual)
+    use_two_devices(monkeypatch)
+    for one, other in zip(singly, predict(scenes, "b/", model=contextual), strict=True):
+        assert (load(one) == load(other)).mean() > 0.999
 
 
 def test_a_batch_that_does_not_fit_is_halved(contextual):

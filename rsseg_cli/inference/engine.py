@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from array_api_compat import array_namespace, device
 
-from rsseg_cli.inference.backend import Backend
+from rsseg_cli.inference.backend import Backend, Lane
 from rsseg_cli.inference.job import Job
 from rsseg_cli.inference.lattice import Index
 from rsseg_cli.inference.layers import Layers, blank, finished
@@ -100,26 +100,30 @@ def _batches(windows: Iterable[_Window], backend: Backend) -> Iterator[list[_Win
 def _infer(backend: Backend, batch: list[_Window]) -> list[_Window]:
     if not (full := [window for window in batch if window.pixels]):
         return batch
+    job = full[0].job
     with backend.lane() as lane:
-        inputs = []
-        for window in full:
-            job, (height, width) = window.job, window.job.lattice.box(window.index).shape
-            assert window.pixels
-            stored, valid = (part if part is None else lane.put(_padded(part, height, width)) for part in window.pixels)
-            inputs.append(
-                network_input(physical(stored, job.roles, job.scaling), valid, job.scaling, job.card.channels)
-            )
-            window.pixels = None
-        x = inputs[0][None] if len(inputs) == 1 else array_namespace(inputs[0]).stack(inputs)
+        parts = [_inputs(lane, list(windows)) for _, windows in groupby(full, lambda window: window.job)]
+        x = parts[0] if len(parts) == 1 else array_namespace(parts[0]).concat(parts)
         logits = averaged(lane.forward, x, job.settings.tta, job.card.multiple, job.card.stride)
-        for window, own in zip(full, logits, strict=True):
-            window.logits = lane.keep(own * lane.put(window.job.lattice.taper(window.index)))
+        tapers = np.stack([window.job.lattice.taper(window.index) for window in full])[:, None]
+        for window, own in zip(full, lane.keep(logits * lane.put(tapers)), strict=True):
+            window.pixels, window.logits = None, own
     return batch
+
+
+def _inputs(lane: Lane, windows: list[_Window]) -> Array:
+    """Windows of one job travel and are scaled together, since a GPU pays for each call."""
+    job, found = windows[0].job, [window.pixels for window in windows if window.pixels]
+    shape = job.lattice.box((0, 0)).shape
+    stored = lane.put(np.stack([_padded(pixels.values, *shape) for pixels in found]))
+    clean = all(pixels.valid is None for pixels in found)
+    valid = None if clean else lane.put(np.stack([_padded(pixels.mask, *shape) for pixels in found]))
+    return network_input(physical(stored, job.roles, job.scaling), valid, job.scaling, job.card.channels)
 
 
 def _padded(array: np.ndarray, height: int, width: int) -> np.ndarray:
     missing = [(0, 0)] * (array.ndim - 2) + [(0, height - array.shape[-2]), (0, width - array.shape[-1])]
-    return np.pad(array, missing, mode="symmetric") if np.any(missing) else array
+    return np.pad(array, missing, mode="symmetric") if array.shape[-2:] != (height, width) else array
 
 
 def _ready(batches: Iterable[list[_Window]]) -> Iterator[tuple[Box, list[_Window]]]:
