@@ -3,12 +3,12 @@
 set -euo pipefail
 here=$(dirname "$0")
 
-rsseg predict "$here/maryland_2.tif" --model cfenet-lite --confidence -o map.tif
-rsseg evaluate map.tif "$here/maryland_2_reference.tif" --classes "$here/four_classes.csv" \
+rsseg predict "$here/maryland_2.tif" --model cfenet-lite --confidence -o assessed.tif
+rsseg evaluate assessed.tif "$here/maryland_2_reference.tif" --classes "$here/four_classes.csv" \
     --images "$here/maryland_2.tif" --report report.html --csv scores.csv
 
-rsseg export map.tif --doubtful 20 -o doubtful.gpkg
+rsseg export assessed.tif --doubtful 20 -o doubtful.gpkg
 
 # Without a reference map, fill in these points in QGIS, then run:
-#   rsseg evaluate map.tif points.gpkg --field reference --report areas.html
-rsseg sample map.tif --count 400 -o points.gpkg
+#   rsseg evaluate assessed.tif points.gpkg --field reference --report areas.html
+rsseg sample assessed.tif --count 400 -o points.gpkg

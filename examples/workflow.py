@@ -1,3 +1,4 @@
+#!/usr/bin/env python3
 """Each command is also a function."""
 
 from pathlib import Path

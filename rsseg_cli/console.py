@@ -7,9 +7,11 @@ from contextlib import contextmanager
 
 log = logging.getLogger("rsseg")
 
+Advance = Callable[[float], None]
+
 
 @contextmanager
-def progress(title: str, total: float) -> Iterator[Callable[[float], None]]:
+def progress(title: str, total: float) -> Iterator[Advance]:
     """Yield a function that advances a bar with the time left. Off a terminal it shows nothing."""
     if not sys.stderr.isatty():
         yield lambda amount: None

@@ -8,6 +8,13 @@ from dataclasses import dataclass
 MAX_CLASSES = 250
 MAX_CODE = 65535
 
+_CUSTOMARY = {
+    "water": "#2f74c0", "wetland": "#6fb7b2", "tree": "#1f6b3a", "forest": "#2e7d52", "shrub": "#7d9a4e",
+    "vegetation": "#5fae58", "low vegetation": "#9fcf6b", "grass": "#b0d97a", "grassland": "#c2dd82",
+    "crop": "#e6cf5c", "cropland": "#dcbf4a", "bare ground": "#d9b98c", "barren": "#c9a878", "soil": "#a9825a",
+    "building": "#d1495b", "built": "#c23b4e", "urban": "#e0707d", "impervious": "#8d8d92", "road": "#55555c",
+}  # fmt: skip
+
 
 @dataclass(frozen=True)
 class Category:
@@ -31,10 +38,11 @@ class Category:
 Legend = tuple[Category, ...]
 
 
-def default_colour(position: int) -> str:
-    """A colour for the class at this position, far in hue from its neighbours."""
+def default_colour(position: int, name: str = "") -> str:
+    """The colour that readers of maps expect of this name, or else one far in hue from this position's neighbours."""
+    customary = _CUSTOMARY.get(key := name_key(name)) or _CUSTOMARY.get(key.removesuffix("s"))
     rgb = colorsys.hsv_to_rgb(position * 0.381966 % 1, 0.65, (0.9, 0.7)[position % 2])
-    return hex_colour(*(round(255 * part) for part in rgb))
+    return customary or hex_colour(*(round(255 * part) for part in rgb))
 
 
 def hex_colour(red: int, green: int, blue: int) -> str:

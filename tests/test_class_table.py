@@ -48,3 +48,9 @@ def test_a_faulty_table_is_refused_by_line_and_cause(text, cause):
 def test_another_encoding_is_named():
     with pytest.raises(RssegError, match="CSV UTF-8"):
         loaded(CLEAN, "cp1252")
+
+
+def test_familiar_names_get_familiar_colours():
+    (saved := Path("t.csv")).write_text("code,name\n1,Water\n2,trees\n3,x\n")
+    water, trees, other = load_table(saved).legend
+    assert (water.colour, trees.colour) == ("#2f74c0", "#1f6b3a") and other.colour not in (water.colour, trees.colour)

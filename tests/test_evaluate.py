@@ -169,6 +169,46 @@ def test_a_table_merges_both_legends():
         scored(np.array([[9]], "uint8"), np.array([[5]], "uint8"), classes="t.csv")
 
 
+MERGED = "code,name,pred,ref\n1,built,1 2,5 6\n2,water,3,1\n"
+
+
+def test_a_map_that_went_through_a_table_scores_as_before_with_it():
+    Path("t.csv").write_text(MERGED)
+    values = blobs(30, 30)
+    prediction, truth = named("pred.tif", values, "roof", "road", "water"), np.array([0, 5, 6, 1], "uint8")[values]
+    merged = export(prediction, "merged.tif", classes="t.csv")
+    assert evaluate(merged, save("gt.tif", truth), classes="t.csv")["oa"] == 1
+
+
+def test_points_may_bear_the_tables_names_but_not_only_some_of_them():
+    Path("t.csv").write_text(MERGED)
+    prediction, shapes = save("pred.tif", np.array([[1, 3]], "uint8")), [square(0, n, 1, n + 1) for n in (0, 1)]
+    assert evaluate(prediction, save_shapes("a.gpkg", shapes, label=["Built", "water"]), classes="t.csv")["oa"] == 1
+    with pytest.raises(RssegError, match="under `ref`: roof"):
+        evaluate(prediction, save_shapes("b.gpkg", shapes, label=["roof", "water"]), classes="t.csv")
+
+
+def test_a_table_that_does_not_fit_its_files_is_told_but_obeyed(caplog):
+    Path("t.csv").write_text("code,name,pred,ref\n1,a,1,2\n2,b,2,3\n3,c,3,1\n")
+    assert scored(blobs(30, 30), blobs(30, 30) % 3 + 1, classes="t.csv")["oa"] == 1 and not caplog.text
+    assert scored(blobs(30, 30), blobs(30, 30), classes="t.csv")["oa"] == 0 and "may not fit" in caplog.text
+
+
+def test_footprints_lead_to_a_table_that_scores_one_class():
+    values = blobs(40, 40, (2, 3))
+    values[10:20, 10:20] = 1
+    sides = (
+        named("pred.tif", values, "roof", "tree", "lake", "sand"),
+        save_shapes("homes.gpkg", [square(10, 10, 20, 20)]),
+    )
+    with pytest.raises(RssegError, match="--unlabelled background"):
+        evaluate(*sides)
+    with pytest.raises(RssegError, match="--classes") as caught:
+        evaluate(*sides, unlabelled="background")
+    Path("table.csv").write_text(re.search(r"(?s)code,name.*", str(caught.value))[0])
+    assert evaluate(*sides, unlabelled="background", classes="table.csv")["confusion"] == [[1500, 0], [0, 100]]
+
+
 def test_the_isprs_protocol_reads_colours_and_never_scores_black():
     truth = blobs(48, 48, tuple(range(7)))
     colours = ISPRS[truth].transpose(2, 0, 1)

@@ -132,6 +132,21 @@ def test_a_plain_mask_gives_polygons_in_pixels():
     assert np.isnan(fields["area_m2"]).all()
 
 
+def test_a_stated_pixel_size_gives_a_plain_mask_areas():
+    values = np.ones((30, 40), "uint8")
+    values[:4, :4] = values[10:, 10:] = 2
+    _, fields = load_shapes(export(save("plain.png", values, None), "out.gpkg", pixel_size=0.5, min_area=5))
+    assert sorted(fields["area_m2"]) == [150, 150]
+
+
+def test_a_table_of_other_classes_is_not_matched_half_by_name_and_half_by_code():
+    Path("own.csv").write_text("code,name\n1,building\n2,water\n")
+    Path("other.csv").write_text("code,name\n1,water\n2,tree\n")
+    named = export(save("plain.tif", blobs(30, 30, (1, 2))), "named.tif", classes="own.csv")
+    with pytest.raises(RssegError, match="column `pred`"):
+        export(named, "out.gpkg", classes="other.csv")
+
+
 def test_a_geopackage_carries_its_qgis_style():
     Path("t.csv").write_text(TABLE, encoding="utf-8")
     with sqlite3.connect(export(save("map.tif", blobs(30, 30)), "out.gpkg", classes="t.csv")) as database:

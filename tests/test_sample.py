@@ -87,6 +87,8 @@ def test_the_reference_is_read_and_not_the_maps_own_class():
     assert abs(result["oa"] - (MAP == TRUTH).mean()) < result["oa_ci95"] * 1.5 < 0.1
     with pytest.raises(RssegError, match="filled in"):
         evaluate("map.tif", "drawn.gpkg")
+    with pytest.raises(RssegError, match="the map's own"):
+        evaluate("map.tif", "points.gpkg", field="Class")
 
 
 def test_points_reused_on_a_newer_map_keep_their_strata():
@@ -105,7 +107,7 @@ def test_hand_picked_points_get_no_intervals():
 
 def test_unfilled_points_and_thin_strata_are_told(caplog):
     result = evaluate("map.tif", filled(blank=lambda fields: np.flatnonzero(fields["class"] == 3)[5:]))
-    assert "have no 'reference' yet" in caplog.text and "3 (5)" in caplog.text and "area" in result
+    assert "have no 'reference' yet" in caplog.text and "code 3 has 5" in caplog.text and "area" in result
     assert "area" not in evaluate("map.tif", filled(blank=lambda fields: fields["class"] == 3))
 
 

@@ -1,7 +1,5 @@
 """Which class of the map is which class of the reference."""
 
-import csv
-import io
 from collections.abc import Collection
 from dataclasses import dataclass
 from itertools import count
@@ -11,7 +9,7 @@ import numpy as np
 
 from rsseg_cli.assessment.pairs import Tally
 from rsseg_cli.assessment.scores import scores
-from rsseg_cli.assessment.text import as_cell
+from rsseg_cli.assessment.suggestion import guessed_table
 from rsseg_cli.console import log
 from rsseg_cli.errors import RssegError
 from rsseg_cli.labels.label import Label
@@ -22,6 +20,11 @@ from rsseg_cli.legend import MAX_CLASSES, Category, Legend, name_key
 
 _FAR_HIGHER = 0.3  # the gain in a class's IoU that makes a relabelling suspect
 _ENOUGH = 30  # pixels; on fewer, anything can happen by chance
+_CHANCE = 0.05  # kappa
+
+
+class _Mismatch(Exception):
+    """Why two legends cannot be joined without a table."""
 
 
 @dataclass(frozen=True)
@@ -48,33 +51,30 @@ class Matching:
 def match(tally: Tally, declared: Collection[Label], table: ClassTable | None, background: bool) -> Matching:
     """`declared` holds the classes that the maps name, whether or not they use them."""
     truths, claims = {truth for truth, _ in tally}, {*declared, *(claimed for _, claimed in tally if claimed)}
-    reference = survey(truths, table, background=background)
-    prediction = survey(claims, table, background=False, side="pred")
-    if not table:
-        matching = _joined(reference, prediction, tally)
-    else:
-        matching = Matching(
-            reference.legend, reference.classes, prediction.classes, f"the table {Path(table.name).name}"
-        )
-        _check_table(table, prediction, claims, tally)
-    if matching.by != "name" and not (table and table.listed):
-        _check_plausible(matching, tally)
+    try:
+        if table and table.is_foreign_to(claims, "pred"):
+            raise _Mismatch(f"The map's classes are not those of {table.name}")
+        reference = survey(truths, table, background=background)
+        prediction = survey(claims, table, background=False, side="pred")
+        matching = _by_table(reference, prediction, table) if table else _joined(reference, prediction)
+        counts = matching.confusion(tally)[:, :-1]
+        if table and table.listed:  # The user has said what goes with what, and must be able to insist.
+            _warn_if_implausible(counts, matching.legend, table)
+        elif matching.by != "name" and (gain := _gain_by_relabelling(counts, matching.legend)):
+            raise _Mismatch(f"Matched by {matching.by}, the legends do not seem to mean the same: {gain}")
+    except _Mismatch as cause:
+        raise RssegError(f"{cause}. {guessed_table(tally, claims)}") from None
     return matching
 
 
-def _check_table(table: ClassTable, prediction: Survey, claims: set[Label], tally: Tally) -> None:
-    if torn := [label for label in claims if len(prediction.classes[label]) > 1]:
+def _by_table(reference: Survey, prediction: Survey, table: ClassTable) -> Matching:
+    if torn := [label for label, classes in prediction.classes.items() if len(classes) > 1]:
         raise RssegError(f"{table.name} lists {torn[0]} under `pred` for several classes.")
-    codes = {name_key(category.name): category.code for category in table.legend}
-    named = {name_key(label.name): label.code for label in claims if label.name}
-    # A class that the table does not name goes by its code, which is safe only if the two number alike.
-    renumbered = any(codes.get(name, code) != code for name, code in named.items())
-    if "pred" not in table.listed and renumbered and not named.keys() <= codes.keys():
-        raise _mismatch(f"The map's classes are not those of {table.name}", tally)
+    return Matching(reference.legend, reference.classes, prediction.classes, f"the table {Path(table.name).name}")
 
 
-def _joined(reference: Survey, prediction: Survey, tally: Tally) -> Matching:
-    ours, theirs = _labels_by_class(prediction), _labels_by_class(reference)
+def _joined(reference: Survey, prediction: Survey) -> Matching:
+    ours, theirs = prediction.examples, reference.examples
     has_names = any(category.named for category in prediction.legend)
     painted = any(label.code is None and label.colour for label in [*ours.values(), *theirs.values()])
 
@@ -89,7 +89,7 @@ def _joined(reference: Survey, prediction: Survey, tally: Tally) -> Matching:
         if label.name == "background" and partner is None:
             partner = next((n for n, other in ours.items() if other.code == 0), None)
         elif key(label, by) is None:
-            raise _mismatch("One side has only names or colours for its classes, and the other only codes", tally)
+            raise _Mismatch("One side has only names or colours for its classes, and the other only codes")
         else:
             ways.add(by)
         if partner is None:
@@ -102,13 +102,13 @@ def _joined(reference: Survey, prediction: Survey, tally: Tally) -> Matching:
         positions[position] = partner
     unmatched = [legend[n].name for n in ours if n not in positions.values()]
     if strangers and unmatched:
-        raise _mismatch(
-            f"The legends differ: only the reference has {some(strangers)}, and only the map {some(unmatched)}", tally
+        raise _Mismatch(
+            f"The legends differ: only the reference has {some(strangers)}, and only the map {some(unmatched)}"
         )
     if strangers:
         log.warning("The map has no class %s, so that counts as wrong wherever it lies.", some(strangers))
     if len(legend) > MAX_CLASSES:
-        raise _mismatch(f"The two sides have over {MAX_CLASSES} classes between them", tally)
+        raise _Mismatch(f"The two sides have over {MAX_CLASSES} classes between them")
     order = sorted(range(len(legend)), key=lambda n: legend[n].code)
     return Matching(
         tuple(legend[n] for n in order),
@@ -118,17 +118,18 @@ def _joined(reference: Survey, prediction: Survey, tally: Tally) -> Matching:
     )
 
 
-def _labels_by_class(side: Survey) -> dict[int, Label]:
-    return {
-        found[0]: label
-        for label, found in sorted(side.classes.items(), key=lambda item: (not item[0].void, bool(item[0].name)))
-        if found
-    }
+def _warn_if_implausible(counts: np.ndarray, legend: Legend, table: ClassTable) -> None:
+    kappa = scores(counts, legend)["kappa"] if counts.sum() >= _ENOUGH and np.count_nonzero(counts.sum(1)) > 1 else None
+    chance = kappa is not None and kappa < _CHANCE and "the map does no better than chance"
+    if sign := _gain_by_relabelling(counts, legend) or chance:
+        log.warning(
+            "%s may not fit these files: %s. `pred` must list the map's values, and `ref` the reference's.",
+            *(table.name, sign),
+        )
 
 
-def _check_plausible(matching: Matching, tally: Tally) -> None:
-    """Refuse where swapping the map's codes round would score far higher. A poor map gains nothing by that."""
-    counts = matching.confusion(tally)[:, :-1]
+def _gain_by_relabelling(counts: np.ndarray, legend: Legend) -> str | None:
+    """In words, where swapping the map's codes round would score far higher. A poor map gains nothing by that."""
     truth, claimed = counts.sum(1), counts.sum(0)
     iou = counts / np.maximum(1, truth[:, None] + claimed - counts)
     partner: dict[int, int] = {}
@@ -138,42 +139,12 @@ def _check_plausible(matching: Matching, tally: Tally) -> None:
     swapped = counts[:, [partner[row] for row in range(len(iou))]]
     gainers = [row for row, column in partner.items() if iou[row, column] > iou[row, row] + _FAR_HIGHER]
     foreign = any(not claimed[row] and not truth[partner[row]] and iou[row, partner[row]] > 0.5 for row in gainers)
-    before, after = scores(counts, matching.legend), scores(swapped, matching.legend)
+    before, after = scores(counts, legend), scores(swapped, legend)
     if (
         counts.sum() >= _ENOUGH
         and (len(gainers) > 1 or foreign)
         and (after["kappa"] or 0) > 0.3
         and after["miou"] > before["miou"] + 0.15
     ):
-        gain = f"mean IoU {100 * before['miou']:.0f}, but {100 * after['miou']:.0f} with the map's classes relabelled"
-        raise _mismatch(f"Matched by {matching.by}, the legends do not seem to mean the same: {gain}", tally)
-
-
-def _mismatch(cause: str, tally: Tally) -> RssegError:
-    """An error with a table to start from, in which each class of the map joins the one that it mostly lies on."""
-    truths = survey({truth for truth, _ in tally}, None, background=False)
-    claims = survey({claimed for _, claimed in tally if claimed}, None, background=False)
-    counts = np.zeros((len(truths.legend), len(claims.legend)))
-    for (truth, claimed), pixels in tally.items():
-        if claimed and truths.classes[truth] and claims.classes[claimed]:
-            counts[truths.classes[truth], claims.classes[claimed]] += pixels
-    best = (
-        (counts / np.maximum(1, counts.sum(1, keepdims=True) + counts.sum(0) - counts)).argmax(0) if counts.size else []
-    )
-    ours, theirs = _labels_by_class(claims), _labels_by_class(truths)
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(["code", "name", "pred", "ref"])
-    for row, category in enumerate(truths.legend):
-        joining = [column for column, chosen in enumerate(best) if chosen == row]
-        name = category.name if category.named or not joining else " + ".join(claims.legend[n].name for n in joining)
-        writer.writerow(
-            [category.code, as_cell(name), " ".join(_written(ours[n]) for n in joining), _written(theirs[row])]
-        )
-    return RssegError(
-        f"{cause}. Correct this guess at a class table, and pass it with --classes:\n{text.getvalue().rstrip()}"
-    )
-
-
-def _written(label: Label) -> str:
-    return as_cell(str(label)) if label.code is None else str(label.code)
+        return f"mean IoU {100 * before['miou']:.0f}, but {100 * after['miou']:.0f} with the map's classes relabelled"
+    return None

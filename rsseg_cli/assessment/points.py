@@ -92,7 +92,7 @@ def weighted(visits: Sequence[Visit], matching: Matching, excluded: Collection[i
         )
     if empty or not keys:
         return None
-    if thin := [f"{key[1]} ({size:.0f})" for key, size in zip(keys, sizes, strict=True) if size < THIN]:
+    if thin := [f"code {key[1]} has {size:.0f}" for key, size in zip(keys, sizes, strict=True) if size < THIN]:
         log.warning(
             "These strata are thin, with fewer than %d points, so intervals are rough or missing: %s.",
             THIN,

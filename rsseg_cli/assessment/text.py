@@ -10,7 +10,7 @@ from rsseg_cli.console import table
 
 Result = Mapping[str, Any]
 
-HEADLINES = {"oa": "overall accuracy", "miou": "mean IoU", "mf1": "mean F1", "fwiou": "FWIoU", "kappa": "kappa"}
+HEADLINES = {"oa": "overall accuracy", "miou": "mean IoU", "mf1": "mean F1", "fwiou": "FWIoU"}
 EDGES = {"boundary_iou": "boundary IoU", "pri": "PRI", "gce": "GCE", "voi": "VoI", "ees": "EES"}
 
 
@@ -72,6 +72,7 @@ def _maker(model: str, settings: str) -> str:
 def summary(result: Result) -> str:
     parts = [class_table(result)]
     lines = [f"{title} {percent(result[key], result.get(f'{key}_ci95'))}" for key, title in HEADLINES.items()]
+    lines.append("kappa " + ("-" if result["kappa"] is None else f"{result['kappa']:.3f}"))
     parts.append("   ".join(lines))
     if "pri" in result:
         parts[-1] += "\n" + "   ".join(

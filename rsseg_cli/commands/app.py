@@ -16,7 +16,9 @@ from rsseg_cli.errors import RssegError, UsageError
 
 VERBS = ("indices", "predict", "evaluate", "train", "tile", "mosaic", "export", "sample", "info", "models")
 
-app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
+app = typer.Typer(
+    no_args_is_help=True, pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]}
+)
 for verb in VERBS:
     app.command(verb)(import_module(f"rsseg_cli.commands.{verb}").command)
 

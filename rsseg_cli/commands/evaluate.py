@@ -22,7 +22,7 @@ def command(
         bool, Option("--edges", metavar="", help="Add boundary IoU, PRI, GCE and VoI; with --images also EES.")
     ] = False,
     images: Annotated[
-        str | None, Option(metavar="DIR", help="The imagery, for EES and for the report's pictures.")
+        str | None, Option(metavar="SCENE|DIR", help="The imagery, for EES and for the report's pictures.")
     ] = None,
     report: Annotated[Path | None, Option(metavar="FILE.html", help="Write a self-contained report.")] = None,
     csv: Annotated[Path | None, Option(metavar="FILE.csv", help="Write the scores for a spreadsheet.")] = None,

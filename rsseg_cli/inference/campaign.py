@@ -1,11 +1,11 @@
 """Making many maps in one stream: which cells are needed, and where each goes when it is done."""
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from typing import TYPE_CHECKING
 
-from rsseg_cli.console import progress
+from rsseg_cli.console import Advance, progress
 from rsseg_cli.inference.engine import Block, Piece
 from rsseg_cli.inference.job import Job
 from rsseg_cli.inference.layers import masked
@@ -16,7 +16,7 @@ from rsseg_cli.raster.grid import Box
 if TYPE_CHECKING:
     from rsseg_cli.labels.vectors import Area
 
-Engine = Callable[[Sequence[Block]], Iterable[Piece]]
+Engine = Callable[[Sequence[Block], Advance], Iterable[Piece]]
 
 
 def make(maps: Sequence[Map], engine: Engine, area: "Area | None", done: Callable[[Map], None]) -> None:
@@ -33,14 +33,13 @@ def make(maps: Sequence[Map], engine: Engine, area: "Area | None", done: Callabl
         one.write(empty[one])
         done(one)
 
-    def deliver(piece: Piece) -> int:
+    def deliver(piece: Piece) -> None:
         job, cell, layers = piece
         layers = masked(layers, area.mask(job.canvas.grid, cell)) if area else layers
         for one in takers[job].pop(cell):
             one.add(cell, layers)
             if not one.awaited:
                 complete(one)
-        return cell.area
 
     blocks = [block for job, cells in takers.items() for block in _blocks(job, cells)]
     try:
@@ -48,10 +47,9 @@ def make(maps: Sequence[Map], engine: Engine, area: "Area | None", done: Callabl
             complete(one)
         with (
             progress("Mapping", sum(cell.area for block in blocks for cell in block.cells)) as advance,
-            closing(ahead(deliver, engine(blocks), 1, spare=4)) as delivered,
+            closing(ahead(deliver, engine(blocks, advance), 1, spare=4)) as delivered,
         ):
-            for pixels in delivered:
-                advance(pixels)
+            deque(delivered, maxlen=0)
     except BaseException as error:
         for one in maps:
             one.abandon(error)

@@ -14,6 +14,7 @@ from typing import Any
 from threadpoolctl import threadpool_limits
 
 import rsseg_cli
+from rsseg_cli.console import Advance
 from rsseg_cli.devices import keep_freed_memory
 from rsseg_cli.errors import RssegError
 from rsseg_cli.inference import engine
@@ -40,7 +41,7 @@ class Cluster:
         try:
             from distributed import Client
         except ImportError as error:
-            raise RssegError("--scheduler needs Dask. Install rsseg with its `cluster` extra.") from error
+            raise RssegError("--scheduler needs Dask. In a clone of rsseg, run: pip install '.[cluster]'") from error
         self.address = address
         try:
             self.client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
@@ -84,7 +85,7 @@ class Cluster:
                     f"The worker {worker} has {theirs}, but this is rsseg {rsseg_cli.__version__}. Install the same."
                 )
 
-    def run(self, blocks: Sequence[Block]) -> Iterator[Piece]:
+    def run(self, blocks: Sequence[Block], advance: Advance) -> Iterator[Piece]:
         from distributed import KilledWorker, wait
 
         slots = sum(self.client.nthreads().values())
@@ -112,6 +113,7 @@ class Cluster:
                     raise RssegError(
                         "Workers keep dying on one block. Give them more memory, then run again."
                     ) from error
+                advance(sum(cell.area for _, cell, _ in pieces))
                 yield from (Piece(task[number].job, cell, decode(data)) for number, cell, data in pieces)
 
 

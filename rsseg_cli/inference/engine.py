@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from array_api_compat import array_namespace, device
 
+from rsseg_cli.console import Advance
 from rsseg_cli.inference.backend import Backend, Lane
 from rsseg_cli.inference.job import Job
 from rsseg_cli.inference.lattice import Index
@@ -44,14 +45,15 @@ class _Window:
     pixels: Pixels | None = None
     clean: bool = False  # Every pixel under it is valid.
     logits: Array = None  # tapered; None where the window is empty
+    share: float = 0  # of the output's pixels, for showing progress
     completes: list[tuple[Box, list["_Window"]]] = field(default_factory=list)  # the cells that it is the last of
 
 
-def run(blocks: Iterable[Block], backend: Backend) -> Iterator[Piece]:
+def run(blocks: Iterable[Block], backend: Backend, advance: Advance = lambda pixels: None) -> Iterator[Piece]:
     """Each cell of each block. A window's logits are freed with the last cell that refers to them."""
     read = (window for windows in ahead(_read, _runs(blocks), backend.readers) for window in windows)
     inferred = ahead(partial(_infer, backend), _batches(read, backend), backend.workers, spare=backend.workers)
-    yield from ahead(partial(_finish, backend), _ready(inferred), backend.readers, spare=2)
+    yield from ahead(partial(_finish, backend), _ready(inferred, advance), backend.readers, spare=2)
 
 
 def _runs(blocks: Iterable[Block]) -> Iterator[list[_Window]]:
@@ -60,6 +62,8 @@ def _runs(blocks: Iterable[Block]) -> Iterator[list[_Window]]:
         for cell in cells:
             under = [windows.setdefault(index, _Window(job, index)) for index in job.windows_under(cell)]
             under[-1].completes.append((cell, under))
+            for window in under:
+                window.share += cell.area / len(under)
         dtype = np.dtype(job.canvas.dtype(job.roles) if job.zoom == (1, 1) else "float32")
         size = job.lattice.box((0, 0)).area * len(job.roles) * dtype.itemsize
         group: list[_Window] = []
@@ -126,9 +130,10 @@ def _padded(array: np.ndarray, height: int, width: int) -> np.ndarray:
     return np.pad(array, missing, mode="symmetric") if array.shape[-2:] != (height, width) else array
 
 
-def _ready(batches: Iterable[list[_Window]]) -> Iterator[tuple[Box, list[_Window]]]:
+def _ready(batches: Iterable[list[_Window]], advance: Advance) -> Iterator[tuple[Box, list[_Window]]]:
     for batch in batches:
         for window in batch:
+            advance(window.share)
             cells, window.completes = window.completes, []
             yield from cells
 

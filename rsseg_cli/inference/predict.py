@@ -195,7 +195,7 @@ class _Run:
             )
             return cluster.run, cluster.precision
         backend = open_backend(self.model, self.settings, self.device, self.precision, lanes=self.lanes)
-        return (lambda blocks: engine.run(blocks, backend)), backend.precision
+        return (lambda blocks, advance: engine.run(blocks, backend, advance)), backend.precision
 
     def _announce(self, files: dict[str, Path]) -> None:
         for path in files.values():

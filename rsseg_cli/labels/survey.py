@@ -17,6 +17,12 @@ class Survey:
     legend: Legend
     classes: dict[Label, tuple[int, ...]]  # each label's positions in the legend; none if it is unlabelled
 
+    @property
+    def examples(self) -> dict[int, Label]:
+        """The most telling label of each class, by its position."""
+        ranked = sorted(self.classes, key=lambda label: (not label.void, bool(label.name)))
+        return {self.classes[label][0]: label for label in ranked if self.classes[label]}
+
 
 def means_background(unlabelled: str | None, aoi: object) -> bool:
     """Whether ground without a label is a class. An area of interest is fully labelled unless the user says not."""
@@ -62,7 +68,8 @@ def survey(found: Collection[Label], table: ClassTable | None, *, background: bo
     legend = {0: Category(0, "background", str(BACKGROUND.colour))} if background else {}
     for key, label in groups.items():
         name = label.name or (key if isinstance(key, str) else str(key))
-        legend.setdefault(numbers[key], Category(numbers[key], name, label.colour or default_colour(numbers[key])))
+        code = numbers[key]
+        legend.setdefault(code, Category(code, name, label.colour or default_colour(code, name)))
     order = sorted(legend)
     classes: dict[Label, tuple[int, ...]] = dict.fromkeys([*found, BACKGROUND], (0,) if background else ())
     classes |= {label: (order.index(numbers[identity(label)]),) for label in labels}
@@ -75,9 +82,17 @@ def _by_table(found: Collection[Label], table: ClassTable, background: bool, sid
     unknown = [label for label in found if not classes[label] and not is_unlabelled(label, found)]
     unknown = [label for label in unknown if label.colour != "#000000" and label != BACKGROUND]
     # A `ref` column says exactly what counts, so whatever it leaves out is unlabelled.
-    if unknown and (side == "pred" or "ref" not in table.listed or not any(classes.values())):
-        holder = "map holds" if side == "pred" else "labels hold"
-        raise RssegError(f"The {holder} values that {table.name} does not list: {some(sorted(map(str, unknown)), 12)}.")
+    complete = side == "ref" and side in table.listed and any(table.listing(label, side) for label in found)
+    holder = "map holds" if side == "pred" else "labels hold"
+    if unknown and not complete:
+        column = f" under `{side}`" * (side in table.listed)
+        values = some(sorted(map(str, unknown)), 12)
+        raise RssegError(f"The {holder} values that {table.name} does not list{column}: {values}.")
+    if table.is_foreign_to([label for label in found if not label.void and label != BACKGROUND], side):
+        raise RssegError(
+            f"The {holder} other classes than {table.name}, and their codes differ. "
+            f"Add a column `{side}` that lists the codes of each class."
+        )
     rest: tuple[int, ...] = ()
     if background and not (rest := table.classes_of(BACKGROUND, "ref")):
         if any(category.code == 0 for category in legend):

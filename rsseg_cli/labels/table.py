@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -32,6 +33,22 @@ class ClassTable:
 
     def classes_of(self, label: Label, side: Side) -> tuple[int, ...]:
         """The positions of the classes that a label counts as. Several mean that it is one of those."""
+        found = self.listing(label, side)
+        for position, own in enumerate(self.legend):
+            if label.name and name_key(label.name) == name_key(own.name) and position not in found:
+                # It already is this class, as in a map that went through the table before.
+                return (position,) if label.code == own.code or (label.code is None and not found) else found
+        return found
+
+    def is_foreign_to(self, labels: Iterable[Label], side: Side) -> bool:
+        """Classes that the table does not name go by their code, which is safe only if the two number alike."""
+        codes = {name_key(category.name): category.code for category in self.legend}
+        named = {name_key(label.name): label.code for label in labels if label.name and label.code is not None}
+        renumbered = any(codes.get(name, code) != code for name, code in named.items())
+        return side not in self.listed and renumbered and not named.keys() <= codes.keys()
+
+    def listing(self, label: Label, side: Side) -> tuple[int, ...]:
+        """The rows that list a label, in this side's column or else by their own name, code and colour."""
         colour = label.colour
         if self.benchmark and colour:  # The archives hold off-palette colours, such as 252,255,0.
             colour = hex_colour(*(255 * (part > 127) for part in bytes.fromhex(colour[1:])))
@@ -79,7 +96,7 @@ def parse_table(text: str, name: str, benchmark: bool = False) -> ClassTable:
             raise RssegError(
                 f"{where}: {code} or {title!r} stands twice. To merge classes, list their codes under `ref`."
             )
-        colour = _colour(row["colour"]) if row.get("colour") else default_colour(len(legend))
+        colour = _colour(row["colour"]) if row.get("colour") else default_colour(len(legend), title)
         if not colour:
             raise RssegError(f"{where}: {row['colour']!r} is not a colour. Write it as #rrggbb.")
         legend.append(Category(code, title, colour))

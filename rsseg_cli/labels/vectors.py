@@ -81,6 +81,8 @@ class VectorLabels(Shapes):
         usual = [key for name in _USUAL_FIELDS for key in layer.fields if key.casefold() == name]
         usual = ["reference"] if self.sampled and "reference" in layer.fields else usual
         self.field = field or next(iter(usual), None)
+        if self.sampled and str(self.field).casefold() == "class":
+            raise RssegError(f"{path} is a sample, whose `class` is the map's own. Fill in `reference`, and use that.")
         if self.field:
             found = [as_label(value) for value in layer.field(self.field)]
             if self.field == "class" and {"name", "area_m2"} <= layer.fields.keys():  # our own polygons
@@ -91,7 +93,8 @@ class VectorLabels(Shapes):
             found = [Label(1, Path(path).stem)] * len(layer.shapes)
         if not field:
             taken = f"classes taken from the field {self.field!r}" if self.field else "all shapes taken as one class"
-            log.info("%s: %s; --field chooses among: %s.", path, taken, ", ".join(layer.fields) or "no fields")
+            choice = f"; --field chooses among: {', '.join(layer.fields)}" * bool(layer.fields)
+            log.info("%s: %s%s.", path, taken, choice)
         spellings: dict[object, Label] = {}
         found = [label and spellings.setdefault((label.code, name_key(label.name or "")), label) for label in found]
         self.labels = list(spellings.values())

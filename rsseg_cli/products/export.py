@@ -13,7 +13,6 @@ from rsseg_cli.labels.table import load_table
 from rsseg_cli.outputs import companion, fingerprint, mark_in_text, produce, protect
 from rsseg_cli.products.picture import draw_map
 from rsseg_cli.products.source import Source, placed
-from rsseg_cli.raster import ground
 from rsseg_cli.raster.align import covered
 from rsseg_cli.raster.classmap import holds_classes
 from rsseg_cli.raster.content import contents, provenance
@@ -64,8 +63,9 @@ def export(
         return stream(path, grid, replace(found[0].layout, cog=True), found[0].source.read, mark, co, overwrite)
 
     source = Source.of(file, grid, table, min_area, provenance(file) | {"RSSEG_EXPORT": json.dumps(settings)})
-    if not ground.pixel_size(grid) and (min_area or suffix in VECTORS):
-        log.info("%s has no georeferencing, so coordinates, lengths and areas are in pixels.", file.name)
+    source = replace(source, stated_pixel_size=reading.pixel_size)
+    if not source.pixel_size and (min_area or suffix in VECTORS):
+        log.info("%s has no georeferencing, so lengths and areas are in pixels (see --pixel-size).", file.name)
     if suffix in RASTERS:
         return stream(path, grid, Layout.classes(source.legend, source.tags), source.read, mark, co, overwrite)
     if suffix == ".png":

@@ -10,7 +10,6 @@ from rsseg_cli.products import polygons, styles
 from rsseg_cli.products.doubt import doubtful_places
 from rsseg_cli.products.source import Source
 from rsseg_cli.products.vectors import on_ground, write_layer
-from rsseg_cli.raster import ground
 from rsseg_cli.raster.file import RasterFile
 
 _LONGEST_EDGE = 128  # pixels; a longer one would bend on its way to longitude and latitude
@@ -18,9 +17,9 @@ _LONGEST_EDGE = 128  # pixels; a longer one would bend on its way to longitude a
 
 def write_regions(path: Path, source: Source, simplify: float, mark: str) -> None:
     runs = source.runs
-    shapes, areas = polygons.outlines(runs), polygons.region_areas(runs, ground.area_finder(source.grid))
+    shapes, areas = polygons.outlines(runs), polygons.region_areas(runs, source.pixel_areas)
     if simplify and len(shapes):
-        shapes = polygons.simplified(shapes, ground.pixel_size(source.grid) or (1, 1), simplify)
+        shapes = polygons.simplified(shapes, source.pixel_size or (1, 1), simplify)
         areas *= shapely.area(shapes) / runs.totals(runs.lengths)
     _write(path, source, shapes, _fields(source, runs.region_codes, areas), mark, styles.by_class(source.legend))
 
@@ -30,7 +29,7 @@ def write_doubts(path: Path, source: Source, confidence: RasterFile, count: int,
         raise RssegError(f"{confidence.name} is not a confidence raster on this map's grid.")
     places = doubtful_places(source.read, confidence, count)
     top, left, bottom, right = np.array([place.box for place in places]).reshape(-1, 4).T
-    areas = (bottom - top) * (right - left) * ground.area_finder(source.grid)((top + bottom) / 2, (left + right) / 2)
+    areas = (bottom - top) * (right - left) * source.pixel_areas((top + bottom) / 2, (left + right) / 2)
     fields = {"rank": np.arange(1, len(places) + 1), "confidence": np.array([place.confidence for place in places])}
     fields |= _fields(source, np.array([place.code for place in places], int), areas)
     _write(
@@ -41,8 +40,8 @@ def write_doubts(path: Path, source: Source, confidence: RasterFile, count: int,
 def _fields(source: Source, codes: np.ndarray, areas: np.ndarray) -> dict[str, np.ndarray]:
     names = np.full(2**16, None, object)
     names[[category.code for category in source.legend]] = [category.name for category in source.legend]
-    known = ground.pixel_size(source.grid)
-    return {"class": codes.astype(np.int32), "name": names[codes], "area_m2": areas if known else areas * np.nan}
+    areas = areas if source.pixel_size else areas * np.nan
+    return {"class": codes.astype(np.int32), "name": names[codes], "area_m2": areas}
 
 
 def _write(

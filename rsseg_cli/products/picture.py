@@ -11,7 +11,6 @@ import numpy as np
 from rsseg_cli.legend import Legend
 from rsseg_cli.outputs import MARK
 from rsseg_cli.products.source import Source
-from rsseg_cli.raster import ground
 from rsseg_cli.raster.align import Pixels
 from rsseg_cli.raster.grid import Box, Grid
 from rsseg_cli.raster.scene import Scene
@@ -84,7 +83,7 @@ def draw_map(path: Path, source: Source, scene: Scene | None, opacity: float, ma
     codes = thinned(source.read, grid.box, SIDE)
     positions = np.full(2**16, -1)
     positions[[category.code for category in legend]] = range(len(legend))
-    size = ground.pixel_size(grid)
+    size = source.pixel_size
     aspect = size[0] / size[1] if size else 1
     tall = grid.height * aspect / grid.width
     figure = Figure(figsize=(8 / max(1, tall) + 2.4, max(3, 8 * min(1, tall))), layout="constrained")

@@ -3,7 +3,9 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from rsseg_cli.errors import RssegError
 from rsseg_cli.labels.coding import as_codes, labels_on
@@ -28,6 +30,7 @@ class Source:
     codes: Callable[[Box], Pixels]
     min_area: float
     tags: dict[str, str]
+    stated_pixel_size: float | None = None
 
     @classmethod
     def of(
@@ -44,12 +47,24 @@ class Source:
         return cls(grid, coding.legend, as_codes(labels, file.grid, coding, False), min_area, tags)
 
     @cached_property
+    def pixel_size(self) -> tuple[float, float] | None:
+        stated = self.stated_pixel_size
+        return ground.pixel_size(self.grid) or ((stated, stated) if stated else None)
+
+    @cached_property
+    def pixel_areas(self) -> Callable[[Any, Any], np.ndarray]:
+        """By rows and columns."""
+        if (stated := self.stated_pixel_size) and not ground.pixel_size(self.grid):
+            return lambda rows, columns: np.full(np.shape(rows), stated**2, float)
+        return ground.area_finder(self.grid)
+
+    @cached_property
     def runs(self) -> "Runs":
         from rsseg_cli.products.polygons import sieved  # Its libraries take long to import.
         from rsseg_cli.raster.runs import Runs
 
         found = Runs.of(self.codes, self.grid.box)
-        return sieved(found, ground.area_finder(self.grid), self.min_area) if self.min_area else found
+        return sieved(found, self.pixel_areas, self.min_area) if self.min_area else found
 
     def read(self, box: Box) -> Pixels:
         return self.runs.read(box) if self.min_area else self.codes(box)

@@ -80,6 +80,8 @@ def _vet(path: Path, drivers: list[str], inside: tuple[str, ...]) -> list[str]:
     """Check a local file, and each file that GDAL will open on its behalf. Returns the drivers that may read it."""
     if not path.is_file():
         raise RssegError(f"{path} {'is not a file' if path.exists() else 'does not exist'}.")
+    if path.suffix.lower() in (".gpkg", ".geojson", ".shp", ".fgb"):
+        raise RssegError(f"{path} is a vector file, but a raster is needed here. Check the order of the arguments.")
     with path.open("rb") as file:
         head = file.read(1024)
     if not head:

@@ -7,7 +7,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from rsseg_cli.errors import RssegError
-from rsseg_cli.raster import ground
+from rsseg_cli.raster import ground, products
 from rsseg_cli.raster.align import Aligned, Pixels, both, nothing
 from rsseg_cli.raster.grid import Box, Grid
 from rsseg_cli.raster.layer import Layer
@@ -70,6 +70,8 @@ class Scene:
         if not missing:
             return
         first = self.layers[0]
+        if len(self.roles) == 1 and products.member(first.file.path):
+            raise RssegError(f"{self.name} is one band, and {purpose} needs {','.join(roles)}. Name its folder.")
         if first.doubt and missing != ["dsm"]:
             lines = suggestions(len(first.bands)).replace("   (", ",alpha   (" if "alpha" in first.roles else "   (")
             raise RssegError(f"{self.name}: {first.doubt}. Say which is which:{lines}")

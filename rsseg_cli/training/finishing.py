@@ -1,5 +1,6 @@
 """From a trained network to its model file. Every score comes from the weights as they are stored."""
 
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -83,17 +84,18 @@ def finish(
         started_from=started_from,
         recipe=_shareable(recipe.model_dump(mode="json", exclude={"about"})) | {"steps_done": trainer.history.step},
         data=tuple(
-            f"{data.name}: {sum(example.source == source for example in ground.examples)} scenes"
-            for source, data in enumerate(recipe.data)
+            f"{recipe.data[source].name}: {count} scene{'s' * (count > 1)}"
+            for source, count in Counter(example.source for example in ground.examples).items()
         ),
         scores=results | {"precisions": compared},
         about=recipe.about,
     )
     store.save(path, card, tensors, stored, ranges, mark)
+    name, headline = next(iter(results.items()))
+    trainer.history.validations.append((trainer.history.step, headline["miou"]))
     figures = plots.curves(trainer.history), plots.predictions(exact, validation, first, legend)
     for figure, picture in zip(figures, pictures(path), strict=True):
         figure.savefig(picture, dpi=100, metadata={"Comment": f"{MARK}={mark}"})
-    name, headline = next(iter(results.items()))
     log.info("\nScores on %s:\n%s", name, class_table(headline))
 
 

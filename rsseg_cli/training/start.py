@@ -1,6 +1,7 @@
 """The weights that a run starts from."""
 
 from collections.abc import Mapping, Sequence
+from difflib import get_close_matches
 from typing import Any
 
 import huggingface_hub.constants
@@ -22,7 +23,8 @@ def build(architecture: str, channels: int, classes: int, settings: Mapping[str,
     try:
         return rsseg_models.create(architecture, channels, classes, **settings)
     except (ValueError, TypeError) as error:
-        raise UsageError(str(error)) from error
+        near = [word for name in settings for word in get_close_matches(name, list(Recipe.model_fields), 1, 0.75)]
+        raise UsageError(f"{error}{f' Did you mean {near[0]}?' if near else ''}") from error
 
 
 def has_pretrained_encoder(architecture: str, settings: Mapping[str, Any]) -> bool:

@@ -1,6 +1,7 @@
 """The processes that train together: one, or several under torchrun."""
 
 import os
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -69,6 +70,7 @@ def assemble(device: str) -> Iterator[Team]:
     if int(os.environ.get("WORLD_SIZE", 1)) == 1:
         yield Team(chosen)
         return
+    warnings.filterwarnings("ignore", "Grad strides do not match")  # A 1×1 filter is the same in either layout.
     distributed.init_process_group("nccl" if chosen.type == "cuda" else "gloo")
     try:
         yield Team(chosen, distributed.get_rank(), distributed.get_world_size())

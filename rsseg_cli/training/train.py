@@ -124,7 +124,8 @@ def train(
                 run_trial(path, data, plan.scoring, images, labels, table, reading, device, overwrite)
         log.info("\nSee %s and %s. Next:", *pictures(path))
         scene = str(images) if isinstance(images, str | Path) and not plan.data[0].images else examples[0].scene.name
-        log.info("  %s", shlex.join(["rsseg", "predict", scene, "--model", str(path), *reading.as_options()]))
+        words = [scene, "--model", str(path), *reading.as_options(), "-o", f"{path.stem}_maps/"]
+        log.info("  rsseg predict %s", shlex.join(words))
     return path
 
 
