@@ -71,25 +71,30 @@ def seconds(function, *arguments, **options) -> float:
     return time.perf_counter() - began
 
 
-def enlarged(source: Path, side: int) -> Path:
-    """Real pixels, mirrored out to a square. The period is longer than a block, so it does not help compression."""
-    path = WORK / f"{source.stem}_{side}.tif"
+def enlarged(source: Path, height: int, width: int | None = None) -> Path:
+    """Real pixels, mirrored out to size. The period is longer than a block, so it does not help compression."""
+    path = WORK / f"{source.stem}_{height}{f'x{width}' if width else ''}.tif"
+    width = width or height
     if not path.exists():
         with rasterio.open(source) as small:
-            values, profile = small.read(), small.profile | {"height": side, "width": side, "photometric": "MINISBLACK"}
+            values, profile = small.read(), small.profile
+        profile |= {"height": height, "width": width, "photometric": "MINISBLACK"}
         profile |= {"driver": "GTiff", "tiled": True, "blockxsize": 512, "blockysize": 512, "interleave": "pixel"}
         profile |= {"compress": "deflate", "zlevel": 1, "predictor": 1 + (len(values) > 1), "bigtiff": "IF_SAFER"}
-        rows, columns = (np.pad(np.arange(n), (0, side), "symmetric")[:side] for n in values.shape[1:])
+        rows, columns = (
+            np.pad(np.arange(n), (0, side), "symmetric")[:side]
+            for n, side in zip(values.shape[1:], (height, width), strict=True)
+        )
         with rasterio.open(draft := fresh("draft.tif"), "w", num_threads="ALL_CPUS", **profile) as large:
-            for top in range(0, side, 512):
+            for top in range(0, height, 512):
                 band = values[:, rows[top : top + 512]].take(columns, 2)
-                large.write(band, window=Window(0, top, side, band.shape[1]))
+                large.write(band, window=Window(0, top, width, band.shape[1]))
         draft.rename(path)
     return path
 
 
-def scene(side: int) -> Path:
-    return enlarged(EXAMPLES / "maryland_1.tif", side)
+def scene(height: int, width: int | None = None) -> Path:
+    return enlarged(EXAMPLES / "maryland_1.tif", height, width)
 
 
 def row(*cells: object) -> None:

@@ -105,11 +105,12 @@ def share():
 
 
 def memory():
-    heading("run", "6,000²", "20,000²")
-    row("cfenet", *(ours(scene(side), "cfenet") for side in (6000, 20000)))
-    row("cfenet-lite", *(ours(scene(side), "cfenet-lite") for side in (6000, 20000)))
+    heading("run", "36 Mpx", "360 Mpx")
+    for model in ("cfenet", "cfenet-lite"):
+        row(model, *(ours(scene(side), model) for side in (6000, 19000)))
     extras = ["--tta", "flip", "--probabilities"]
-    row("cfenet-lite, flips and probabilities", *(ours(scene(side), "cfenet-lite", *extras) for side in (6000, 20000)))
+    strips = [ours(scene(2000, width), "cfenet-lite", *extras) for width in (18000, 180000)]
+    row("cfenet-lite, flips and probabilities, 2,000 high", *strips)
     fresh("ours_probabilities.tif")
 
 

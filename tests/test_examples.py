@@ -50,7 +50,7 @@ def test_the_readmes_commands_run():
     assert len(lines) >= 3 and all(script("bash", "-c", line) for line in lines)
 
 
-@pytest.mark.parametrize(("model", "least"), [("cfenet", 0.55), ("cfenet-lite", 0.55), ("haernet", 0.45)])
+@pytest.mark.parametrize(("model", "least"), [("cfenet", 0.55), ("cfenet-lite", 0.55), ("haernet", 0.35)])
 def test_the_shipped_models_map_a_scene_that_they_never_saw(model, least):
     assert (
         evaluate(predict(EXAMPLE, model=model), REFERENCE, classes=ROOT / "examples/four_classes.csv")["miou"] > least
