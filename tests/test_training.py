@@ -15,13 +15,13 @@ from support import RGBN, UTM, blobs, header, leftovers, load, photo, place, sav
 from rsseg_cli import RssegError, UsageError, evaluate, info, predict, train
 from rsseg_cli.raster.layer import Reading
 from rsseg_cli.training import choices, loop, start
-from rsseg_cli.training.augment import pasted
+from rsseg_cli.training.augment import disturbed, greened, pasted, shaded
 from rsseg_cli.training.chips import HELD_OUT, TRAINING
 from rsseg_cli.training.examples import gather
 from rsseg_cli.training.ground import prepare
 from rsseg_cli.training.guessing import guess
 from rsseg_cli.training.losses import loss
-from rsseg_cli.training.recipe import Recipe
+from rsseg_cli.training.recipe import Augment, Recipe
 from rsseg_cli.training.sampling import Sampler
 from rsseg_cli.training.teaching import narrow
 
@@ -212,15 +212,44 @@ def test_crops_hold_no_validation_pixel_and_favour_rare_classes():
     assert np.mean([(crop.target == 2).any() for crop in crops]) > 0.3
 
 
-def test_pasted_patches_bring_their_pixels_and_their_class():
+def plain_sampler():
     ground = ground_of(save("in.tif", IMAGE, names=RGBN), save("l.tif", TRUTH))
-    recipe, rng = Recipe(augment={"scale": (1, 1), "rotate": 0}), np.random.default_rng(0)
-    sampler = Sampler(ground.chips, recipe, 96, torch.device("cpu"))
+    return Sampler(ground.chips, Recipe(augment={"scale": (1, 1), "rotate": 0}), 96, torch.device("cpu"))
+
+
+def test_pasted_patches_bring_their_pixels_and_their_class():
+    sampler, rng = plain_sampler(), np.random.default_rng(0)
     crops = [sampler.draw(rng) for _ in range(10)]
     pairs = [(crop, pasted(crop, sampler.donor(3, crop.chip, rng), 3, rng)) for crop in crops]
     assert all((new.target[new.target != old.target] == 3).all() for old, new in pairs)
     nir = torch.cat([new.bands["nir"][new.target != old.target] for old, new in pairs])
     assert len(nir) > 500 and nir.median() < 50 / 255
+
+
+def test_shadows_darken_part_of_a_crop_and_keep_its_labels():
+    rng = np.random.default_rng(0)
+    crop = plain_sampler().draw(rng)
+    new = shaded(crop, rng)
+    red, blue = ((new.bands[role] / crop.bands[role])[crop.valid] for role in ("red", "blue"))
+    assert 0.01 < (red < 0.9).float().mean() < 0.4 and (red <= blue).all() and (blue <= 1).all()
+    assert torch.equal(new.target, crop.target)
+
+
+def test_greening_raises_the_ndvi_of_its_class_alone():
+    rng = np.random.default_rng(0)
+    crop = plain_sampler().draw(rng)
+    new = greened(crop, 2, rng)
+    gain = new.bands["nir"] / new.bands["red"] / (crop.bands["nir"] / crop.bands["red"])
+    assert gain[crop.target == 2].median() > 1.2
+    assert gain[crop.target == 1].median() == pytest.approx(1)
+
+
+def test_some_crops_are_dimmed_within_the_limit():
+    rng = np.random.default_rng(0)
+    crop = plain_sampler().draw(rng)
+    reds = [disturbed(crop, Augment(colour=0, dim=3), {}, rng)["red"] for _ in range(100)]
+    gains = np.array([red.sum() / crop.bands["red"].sum() for red in reds])
+    assert 1 / 3 <= gains.min() < 0.6 and np.median(gains) == pytest.approx(1)
 
 
 def test_statistics_come_from_valid_training_pixels():

@@ -10,7 +10,7 @@ from torch import Tensor
 from rsseg_cli.legend import Legend
 from rsseg_cli.modelfile.card import Channel
 from rsseg_cli.spectral.prepare import channel, network_input, physical
-from rsseg_cli.training.augment import disturbed, pasted
+from rsseg_cli.training.augment import disturbed, greened, pasted, shaded
 from rsseg_cli.training.chips import TRAINING, Chip
 from rsseg_cli.training.classes import by_row
 from rsseg_cli.training.recipe import Recipe
@@ -52,6 +52,7 @@ class Batches:
     ) -> None:
         self.sampler, self.recipe, self.channels, self.size = sampler, recipe, channels, size
         self.tints = by_row(recipe.augment.tint, legend, "augment.tint")
+        self.greens = by_row(recipe.augment.green, legend, "augment.green")
         self.pastes = by_row(recipe.augment.paste, legend, "augment.paste")
 
     def at(self, step: int, rank: int) -> Batch:
@@ -71,7 +72,10 @@ class Batches:
         for row, share in self.pastes.items():
             if rng.random() < share and (donor := self.sampler.donor(row, crop.chip, rng)):
                 crop = pasted(crop, donor, row, rng)
-        return crop
+        for row, share in self.greens.items():
+            if rng.random() < share:
+                crop = greened(crop, row, rng)
+        return shaded(crop, rng) if self.recipe.augment.shadow and rng.random() < self.recipe.augment.shadow else crop
 
 
 def _stacked(images: list[Tensor]) -> Tensor:

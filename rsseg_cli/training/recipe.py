@@ -26,9 +26,12 @@ class Augment(Strict):
     colour: Share = 0.1  # the spread of brightness, contrast, saturation, gamma and band gains
     haze: Share = 0
     blur: Annotated[float, Field(ge=1, le=16)] = 1  # Imagery is made to look up to this many times coarser.
+    dim: Annotated[float, Field(ge=1, le=16)] = 1  # Some crops are made up to this many times darker.
+    shadow: Share = 0  # the share of crops that get false shadows
     noise: Share = 0
     pepper: Share = 0
     tint: dict[str, Share] = {}  # by class name, the spread of that class's own colour
+    green: dict[str, Share] = {}  # by class name, the share of crops in which it is made lush
     paste: dict[str, Share] = {}  # by class name, the share of crops that get patches of it from elsewhere
     drop_optional: Share = 0.4
 
