@@ -23,7 +23,8 @@ def build(architecture: str, channels: int, classes: int, settings: Mapping[str,
     try:
         return rsseg_models.create(architecture, channels, classes, **settings)
     except (ValueError, TypeError) as error:
-        near = [word for name in settings for word in get_close_matches(name, list(Recipe.model_fields), 1, 0.75)]
+        refused = [name for name in settings if repr(name) in str(error)]
+        near = [word for name in refused for word in get_close_matches(name, list(Recipe.model_fields), 1, 0.75)]
         raise UsageError(f"{error}{f' Did you mean {near[0]}?' if near else ''}") from error
 
 
