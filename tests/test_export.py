@@ -132,10 +132,11 @@ def test_a_plain_mask_gives_polygons_in_pixels():
     assert np.isnan(fields["area_m2"]).all()
 
 
-def test_a_stated_pixel_size_gives_a_plain_mask_areas():
+@pytest.mark.parametrize(("name", "transform"), [("plain.png", None), ("misplaced.tif", PLACE)])
+def test_a_stated_pixel_size_sets_the_areas(name, transform):
     values = np.ones((30, 40), "uint8")
     values[:4, :4] = values[10:, 10:] = 2
-    _, fields = load_shapes(export(save("plain.png", values, None), "out.gpkg", pixel_size=0.5, min_area=5))
+    _, fields = load_shapes(export(save(name, values, transform), "out.gpkg", pixel_size=0.5, min_area=5))
     assert sorted(fields["area_m2"]) == [150, 150]
 
 

@@ -1,13 +1,11 @@
 """The places where a model was least sure."""
 
 import heapq
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from rsseg_cli.raster import ground
-from rsseg_cli.raster.align import Pixels
+from rsseg_cli.products.source import Source
 from rsseg_cli.raster.file import RasterFile
 from rsseg_cli.raster.grid import Box
 
@@ -20,10 +18,10 @@ class Place(NamedTuple):
     code: int  # its commonest class
 
 
-def doubtful_places(classes: Callable[[Box], Pixels], confidence: RasterFile, count: int) -> list[Place]:
+def doubtful_places(source: Source, confidence: RasterFile, count: int) -> list[Place]:
     """The squares of lowest mean confidence, the lowest first. No two touch, so that each teaches something new."""
     grid = confidence.grid
-    side = int(np.clip(_METRES / max(ground.pixel_size(grid) or (1,)), *_PIXELS))
+    side = int(np.clip(_METRES / max(source.pixel_size or (1,)), *_PIXELS))
     side = min(side, *grid.box.shape)
     lowest: list[tuple[float, Box]] = []
     for box in grid.box.split(side * (1024 // side), side * (4096 // side)):
@@ -45,6 +43,6 @@ def doubtful_places(classes: Callable[[Box], Pixels], confidence: RasterFile, co
     for mean, box in lowest:
         if len(places) < count and box[:2] not in taken:
             taken |= {(box.top + down * side, box.left + across * side) for down in (-1, 0, 1) for across in (-1, 0, 1)}
-            if not (codes := classes(box)).empty:
+            if not (codes := source.read(box)).empty:
                 places.append(Place(mean, box, int(np.bincount(codes.values[0][codes.mask]).argmax())))
     return places

@@ -27,7 +27,7 @@ def write_regions(path: Path, source: Source, simplify: float, mark: str) -> Non
 def write_doubts(path: Path, source: Source, confidence: RasterFile, count: int, mark: str) -> None:
     if confidence.count != 1 or confidence.dtype != "float32" or source.grid.box_of(confidence.grid) != source.grid.box:
         raise RssegError(f"{confidence.name} is not a confidence raster on this map's grid.")
-    places = doubtful_places(source.read, confidence, count)
+    places = doubtful_places(source, confidence, count)
     top, left, bottom, right = np.array([place.box for place in places]).reshape(-1, 4).T
     areas = (bottom - top) * (right - left) * source.pixel_areas((top + bottom) / 2, (left + right) / 2)
     fields = {"rank": np.arange(1, len(places) + 1), "confidence": np.array([place.confidence for place in places])}

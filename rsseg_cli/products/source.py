@@ -49,12 +49,12 @@ class Source:
     @cached_property
     def pixel_size(self) -> tuple[float, float] | None:
         stated = self.stated_pixel_size
-        return ground.pixel_size(self.grid) or ((stated, stated) if stated else None)
+        return (stated, stated) if stated else ground.pixel_size(self.grid)
 
     @cached_property
     def pixel_areas(self) -> Callable[[Any, Any], np.ndarray]:
         """By rows and columns."""
-        if (stated := self.stated_pixel_size) and not ground.pixel_size(self.grid):
+        if stated := self.stated_pixel_size:
             return lambda rows, columns: np.full(np.shape(rows), stated**2, float)
         return ground.area_finder(self.grid)
 
