@@ -9,6 +9,7 @@ import shapely
 from rsseg_cli.assessment.points import THIN
 from rsseg_cli.console import log
 from rsseg_cli.errors import RssegError, UsageError
+from rsseg_cli.formats import VECTORS
 from rsseg_cli.labels.coding import run_starts
 from rsseg_cli.legend import Legend
 from rsseg_cli.outputs import fingerprint, produce, protect
@@ -29,8 +30,8 @@ _RARE = 50  # points that Olofsson et al. advise for a rare class
 def sample(map: str | Path, output: str | Path, *, count: int = 500, seed: int = 0, overwrite: bool = False) -> Path:
     """Write `count` points, stratified by the map's classes, with an empty `reference` to fill in."""
     path = Path(output)
-    if path.suffix.lower() not in vectors.DRIVERS:
-        raise UsageError(f"-o must end in one of {', '.join(vectors.DRIVERS)}.")
+    if path.suffix.lower() not in VECTORS:
+        raise UsageError(f"-o must end in one of {', '.join(VECTORS)}.")
     if not 0 < count <= MAX_COUNT or seed < 0:
         raise UsageError(f"--count must be from 1 to {MAX_COUNT:,}, and --seed not negative.")
     held = ClassMap.of(RasterFile.open(single(map)))

@@ -7,16 +7,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rsseg_cli.errors import RssegError
+from rsseg_cli.formats import RASTERS, VECTORS
 from rsseg_cli.labels.label import Labels
 from rsseg_cli.labels.rasters import RasterLabels
 from rsseg_cli.raster.classmap import ClassMap
 from rsseg_cli.raster.file import RasterFile
-from rsseg_cli.raster.sources import RASTERS, Inputs, expand
+from rsseg_cli.raster.sources import Inputs, expand
 
 if TYPE_CHECKING:
     from rsseg_cli.labels.vectors import Area
 
-VECTORS = {".gpkg", ".geojson", ".json", ".shp", ".fgb"}
 _AFFIXES = {
     "classes", "pred", "preds", "prediction", "predicted", "map", "seg", "gt", "gts", "truth", "groundtruth", "ref",
     "reference", "label", "labels", "lbl", "mask", "masks", "lc", "noboundary", "image", "images", "img", "rgb", "rgbn",
@@ -39,8 +39,8 @@ def open_area(path: str | Path | None) -> "Area | None":
 
 def open_labels(inputs: Inputs, field: str | None) -> list[Labels]:
     found: list[Labels] = []
-    for path, named in expand(inputs, RASTERS | VECTORS - {".json"}):
-        if Path(path).suffix.lower() in VECTORS:
+    for path, named in expand(inputs, {*RASTERS, *VECTORS}):
+        if Path(path).suffix.lower() in (*VECTORS, ".json"):
             from rsseg_cli.labels.vectors import VectorLabels  # Its libraries take long to import.
 
             if named or Path(path).name != "index.gpkg":

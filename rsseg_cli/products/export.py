@@ -9,6 +9,7 @@ from typing import Unpack
 
 from rsseg_cli.console import log
 from rsseg_cli.errors import RssegError, UsageError
+from rsseg_cli.formats import VECTORS
 from rsseg_cli.labels.table import load_table
 from rsseg_cli.outputs import companion, fingerprint, mark_in_text, produce, protect
 from rsseg_cli.products.picture import draw_map
@@ -24,7 +25,7 @@ from rsseg_cli.raster.sources import Failures, every_scene, single
 from rsseg_cli.raster.streaming import stream
 from rsseg_cli.raster.writer import Layout
 
-RASTERS, VECTORS = (".tif", ".tiff"), (".gpkg", ".geojson", ".shp", ".fgb")
+TIFFS = (".tif", ".tiff")
 MAX_DOUBTFUL = 100_000
 
 
@@ -57,7 +58,7 @@ def export(
     settings = {"min_area": min_area, "simplify": simplify, "doubtful": doubtful}
     stamps = [one.stamp for one in inputs], scene and scene.identity, table and table.identity
     mark = fingerprint(stamps, grid.transform[:6], settings, opacity, vars(reading), co or {})
-    if suffix in RASTERS and not (table or min_area or holds_classes(file)):
+    if suffix in TIFFS and not (table or min_area or holds_classes(file)):
         found = contents([file], reading, failures)
         failures.check()
         return stream(path, grid, replace(found[0].layout, cog=True), found[0].source.read, mark, co, overwrite)
@@ -66,7 +67,7 @@ def export(
     source = replace(source, stated_pixel_size=reading.pixel_size)
     if not source.pixel_size and (min_area or suffix in VECTORS):
         log.info("%s has no georeferencing, so lengths and areas are in pixels (see --pixel-size).", file.name)
-    if suffix in RASTERS:
+    if suffix in TIFFS:
         return stream(path, grid, Layout.classes(source.legend, source.tags), source.read, mark, co, overwrite)
     if suffix == ".png":
         return produce(path, mark, mark_in_text, overwrite, lambda draft: draw_map(draft, source, scene, opacity, mark))
@@ -86,7 +87,7 @@ def export(
 def _check_options(
     suffix: str, min_area: float, simplify: float, image: object, opacity: float, doubtful: int | None, co: object
 ) -> None:
-    if suffix not in (*RASTERS, ".png", *VECTORS):
+    if suffix not in (*TIFFS, ".png", *VECTORS):
         raise UsageError(f"-o must end in one of .tif, .png, {', '.join(VECTORS)}.")
     if not (0 <= min_area < math.inf and 0 <= simplify < math.inf and 0 <= opacity <= 1):
         raise UsageError("--min-area and --simplify must not be negative, and --opacity lies from 0 to 1.")
@@ -96,7 +97,7 @@ def _check_options(
         ("--simplify", simplify, VECTORS),
         ("--doubtful", doubtful, VECTORS),
         ("--image", image, (".png",)),
-        ("--co", co, RASTERS),
+        ("--co", co, TIFFS),
     ]:
         if value and suffix not in suffixes:
             raise UsageError(f"{option} is for {', '.join(suffixes)} outputs.")

@@ -15,12 +15,11 @@ from rasterio.transform import GCPTransformer, RPCTransformer
 
 from rsseg_cli import __version__
 from rsseg_cli.errors import RssegError
+from rsseg_cli.formats import VECTORS
 from rsseg_cli.labels.layers import address
 from rsseg_cli.outputs import MARK, mark_in_text
 from rsseg_cli.raster.grid import Grid
 from rsseg_cli.raster.ground import on_earth
-
-DRIVERS = {".gpkg": "GPKG", ".geojson": "GeoJSON", ".shp": "ESRI Shapefile", ".fgb": "FlatGeobuf"}
 
 
 def on_ground(shapes: np.ndarray, grid: Grid) -> tuple[np.ndarray, str | None]:
@@ -64,7 +63,7 @@ def write_layer(
     style: str | None = None,
 ) -> None:
     """Write a draft. Only a GeoPackage can hold the QGIS `style`. GDAL's failures come out as OSError."""
-    driver = DRIVERS[path.suffix.lower()]
+    driver = VECTORS[path.suffix.lower()]
     tags = {"RSSEG_VERSION": __version__, **(tags or {})}
     note = f"{MARK}={mark} {json.dumps(tags)}"
     options = {

@@ -12,6 +12,7 @@ from rasterio.errors import NotGeoreferencedWarning, RasterioError
 from rasterio.io import DatasetReader
 
 from rsseg_cli.errors import RssegError
+from rsseg_cli.formats import VECTORS
 
 MAX_SIDE = 4_000_000
 MAX_PIXELS = 10**13
@@ -80,7 +81,7 @@ def _vet(path: Path, drivers: list[str], inside: tuple[str, ...]) -> list[str]:
     """Check a local file, and each file that GDAL will open on its behalf. Returns the drivers that may read it."""
     if not path.is_file():
         raise RssegError(f"{path} {'is not a file' if path.exists() else 'does not exist'}.")
-    if path.suffix.lower() in (".gpkg", ".geojson", ".shp", ".fgb"):
+    if path.suffix.lower() in VECTORS:
         raise RssegError(f"{path} is a vector file, but a raster is needed here. Check the order of the arguments.")
     with path.open("rb") as file:
         head = file.read(1024)

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from rsseg_cli.console import log
 from rsseg_cli.errors import BatchError, RssegError, UsageError
+from rsseg_cli.formats import RASTERS, SIDECARS
 from rsseg_cli.raster import products
 from rsseg_cli.raster.align import covered
 from rsseg_cli.raster.file import RasterFile
@@ -19,26 +20,6 @@ from rsseg_cli.raster.scene import Scene
 
 Inputs = str | Path | Iterable[str | Path]
 
-RASTERS = {
-    ".tif",
-    ".tiff",
-    ".jp2",
-    ".png",
-    ".jpg",
-    ".jpeg",
-    ".webp",
-    ".bmp",
-    ".img",
-    ".vrt",
-    ".ntf",
-    ".asc",
-    ".bil",
-    ".bsq",
-}
-_SIDECARS = {
-    ".xml", ".ovr", ".msk", ".aux", ".tfw", ".tifw", ".pgw", ".pngw", ".jgw", ".j2w", ".wld", ".prj", ".hdr", ".rpb",
-    ".imd", ".txt", ".json", ".qml", ".cpg", ".dbf", ".shx", ".gpkg", ".csv", ".md", ".lock",
-}  # fmt: skip
 IMAGERY = frozenset({"imagery", "indices"})  # the kinds of rsseg's own outputs that count as scenes
 
 
@@ -47,7 +28,7 @@ def expand(inputs: Inputs, suffixes: set[str] = RASTERS) -> Iterator[tuple[str, 
     for item in map(str, [inputs] if isinstance(inputs, str | Path) else inputs):
         if item == "-":
             lines = [line for line in re.split(r"[\r\n\0]", sys.stdin.read().removeprefix("\ufeff")) if line.strip()]
-            listed = [line for line in lines if line != "-" and Path(line).suffix.lower() not in _SIDECARS]
+            listed = [line for line in lines if line != "-" and Path(line).suffix.lower() not in SIDECARS]
             yield from ((path, False) for path, _ in expand(listed, suffixes) if not _is_scratch(Path(path)))
         elif not is_url(item) and Path(item).is_dir():
             files = Path(item).glob("GRANULE/*/IMG_DATA/**/*") if Path(item).suffix == ".SAFE" else Path(item).iterdir()
