@@ -31,9 +31,7 @@ Scale = Annotated[float | None, Option(help="Reflectance = value × scale + offs
 Offset = Annotated[float | None, Option(help="See --scale.", rich_help_panel=_READING)]
 PixelSize = Annotated[
     float | None,
-    Option(
-        metavar="METRES", help="Ground size of a pixel, for files without georeferencing.", rich_help_panel=_READING
-    ),
+    Option(metavar="METRES", help="Ground size of a pixel; overrides the file's own.", rich_help_panel=_READING),
 ]
 Output = Annotated[
     str | None,
