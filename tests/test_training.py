@@ -15,7 +15,7 @@ from support import RGBN, UTM, blobs, header, leftovers, load, photo, place, sav
 from rsseg_cli import RssegError, UsageError, evaluate, info, predict, train
 from rsseg_cli.raster.layer import Reading
 from rsseg_cli.training import choices, loop, start
-from rsseg_cli.training.augment import disturbed, greened, pasted, shaded
+from rsseg_cli.training.augment import disturbed, green, paste, shade, some
 from rsseg_cli.training.chips import HELD_OUT, TRAINING
 from rsseg_cli.training.examples import gather
 from rsseg_cli.training.ground import prepare
@@ -82,7 +82,8 @@ def test_polygons_fine_tune_the_shipped_model(caplog):
     )
     card = info(model)
     assert [c["name"] for c in card["classes"]] == list(NAMES) and card["started_from"].startswith("cfenet-lite")
-    assert (mapped(model) == TRUTH + 1).mean() > 0.85
+    right = mapped(model) == TRUTH + 1
+    assert right[10::20, 10::20].mean() > 0.9 and right.mean() > 0.7  # No shape shows where two classes meet.
     for told in (
         "repaired 1 invalid shapes and skipped 2",
         "training pixels",
@@ -207,49 +208,65 @@ def test_crops_hold_no_validation_pixel_and_favour_rare_classes():
     (chip,) = ground.chips
     chip.values[:] = np.where(chip.state == TRAINING, 100, 255)
     sampler, rng = Sampler(ground.chips, Recipe(balance=1), 32, torch.device("cpu")), np.random.default_rng(0)
-    crops = [sampler.draw(rng) for _ in range(100)]
-    assert max(crop.bands["red"].max() for crop in crops) < 101 / 255
-    assert np.mean([(crop.target == 2).any() for crop in crops]) > 0.3
+    crops = sampler.cut(*sampler.draw(100, rng), rng)
+    assert crops.bands["red"].max() < 101 / 255
+    assert (crops.target == 2).any((1, 2)).float().mean() > 0.3
 
 
-def plain_sampler():
+def plain_crops(count):
+    """A sampler, a group of its anchors, and the same crops of them twice."""
+    torch.manual_seed(0)
     ground = ground_of(save("in.tif", IMAGE, names=RGBN), save("l.tif", TRUTH))
-    return Sampler(ground.chips, Recipe(augment={"scale": (1, 1), "rotate": 0}), 96, torch.device("cpu"))
+    sampler = Sampler(ground.chips, Recipe(augment={"scale": (1, 1), "rotate": 0}), 96, torch.device("cpu"))
+    (group,) = sampler.draw(count, np.random.default_rng(0))
+    return sampler, group, *(sampler.cut(group, np.random.default_rng(0)) for _ in range(2))
+
+
+def test_scenes_with_other_bands_are_cut_apart():
+    for name, bands in {"a": 4, "b": 3, "c": 4}.items():
+        save(f"images/{name}.tif", IMAGE[:bands], shifted(0, 1000 * ord(name)), names=RGBN[:bands])
+        save(f"labels/{name}.tif", TRUTH, shifted(0, 1000 * ord(name)))
+    ground, rng = ground_of("images", "labels", optional=["nir"]), np.random.default_rng(0)
+    sampler = Sampler(ground.chips, Recipe(), 32, torch.device("cpu"))
+    groups = [sampler.cut(group, rng) for group in sampler.draw(30, rng)]
+    assert sorted(len(crops.bands) for crops in groups) == [3, 4] and sum(map(len, groups)) == 30
+
+
+@pytest.mark.parametrize("count", [1, 16])
+def test_a_change_reaches_its_share_of_the_crops(count):
+    rng = np.random.default_rng(0)
+    parts = [some(count, 0.3, rng) for _ in range(2000)]
+    assert sum(len(range(count)[part]) for part in parts if part) == pytest.approx(600 * count, rel=0.1)
 
 
 def test_pasted_patches_bring_their_pixels_and_their_class():
-    sampler, rng = plain_sampler(), np.random.default_rng(0)
-    crops = [sampler.draw(rng) for _ in range(10)]
-    pairs = [(crop, pasted(crop, sampler.donor(3, crop.chip, rng), 3, rng)) for crop in crops]
-    assert all((new.target[new.target != old.target] == 3).all() for old, new in pairs)
-    nir = torch.cat([new.bands["nir"][new.target != old.target] for old, new in pairs])
-    assert len(nir) > 500 and nir.median() < 50 / 255
+    (sampler, group, old, new), rng = plain_crops(10), np.random.default_rng(0)
+    paste(new, sampler.donors(3, group, rng), 3, rng)
+    changed = new.target != old.target
+    assert changed.sum() > 500 and (new.target[changed] == 3).all() and new.bands["nir"][changed].median() < 50 / 255
 
 
-def test_shadows_darken_part_of_a_crop_and_keep_its_labels():
-    rng = np.random.default_rng(0)
-    crop = plain_sampler().draw(rng)
-    new = shaded(crop, rng)
-    red, blue = ((new.bands[role] / crop.bands[role])[crop.valid] for role in ("red", "blue"))
+def test_shadows_darken_part_of_the_chosen_crops_and_keep_their_labels():
+    *_, old, new = plain_crops(4)
+    shade(new[1:], np.random.default_rng(0))
+    red, blue = ((new.bands[role] / old.bands[role])[old.valid] for role in ("red", "blue"))
     assert 0.01 < (red < 0.9).float().mean() < 0.4 and (red <= blue).all() and (blue <= 1).all()
-    assert torch.equal(new.target, crop.target)
+    assert torch.equal(new.target, old.target) and torch.equal(new.bands["red"][0], old.bands["red"][0])
 
 
 def test_greening_raises_the_ndvi_of_its_class_alone():
-    rng = np.random.default_rng(0)
-    crop = plain_sampler().draw(rng)
-    new = greened(crop, 2, rng)
-    gain = new.bands["nir"] / new.bands["red"] / (crop.bands["nir"] / crop.bands["red"])
-    assert gain[crop.target == 2].median() > 1.2
-    assert gain[crop.target == 1].median() == pytest.approx(1)
+    *_, old, new = plain_crops(4)
+    green(new, 2)
+    gain = new.bands["nir"] / new.bands["red"] / (old.bands["nir"] / old.bands["red"])
+    assert gain[old.target == 2].median() > 1.2
+    assert gain[old.target == 1].median() == pytest.approx(1)
 
 
 def test_some_crops_are_dimmed_within_the_limit():
-    rng = np.random.default_rng(0)
-    crop = plain_sampler().draw(rng)
-    reds = [disturbed(crop, Augment(colour=0, dim=3), {}, rng)["red"] for _ in range(100)]
-    gains = np.array([red.sum() / crop.bands["red"].sum() for red in reds])
-    assert 1 / 3 <= gains.min() < 0.6 and np.median(gains) == pytest.approx(1)
+    *_, crops = plain_crops(100)
+    dimmed = disturbed(crops, Augment(colour=0, dim=3), {}, np.random.default_rng(0))
+    gains = dimmed.bands["red"].sum((1, 2)) / crops.bands["red"].sum((1, 2))
+    assert 1 / 3 <= gains.min() < 0.6 and gains.median() == pytest.approx(1)
 
 
 def test_statistics_come_from_valid_training_pixels():

@@ -1,4 +1,4 @@
-"""Making a crop look as another camera, season or sky would show it."""
+"""Making crops look as another camera, season or sky would show them. Each change is made to a run of them."""
 
 import math
 from collections.abc import Mapping
@@ -11,100 +11,114 @@ from torch.nn import functional as F
 
 from rsseg_cli.spectral.table import INDICES, RGB
 from rsseg_cli.training.recipe import Augment
-from rsseg_cli.training.sampling import Crop
+from rsseg_cli.training.sampling import Crops
 
 # Logarithms of each band's gain: from dry plants to lush ones, and from sunlight to skylight.
 _LUSH = {"red": -0.6, "green": -0.2, "blue": -0.45, "nir": 0.25}
 _SHADE = {"red": -1.2, "green": -1.05, "blue": -0.8, "nir": -1.5}
 
 
-def disturbed(crop: Crop, augment: Augment, tints: Mapping[int, float], rng: np.random.Generator) -> dict[str, Tensor]:
-    """The crop's bands with their radiometry changed. `tints` gives the spread for rows of the targets."""
-    roles = [role for role in crop.bands if role != "dsm" and role not in INDICES]
+def some(count: int, share: float, rng: np.random.Generator) -> slice | None:
+    """About this share of the crops. They come in random order, so a run of them is as good as any choice."""
+    chosen = rng.binomial(count, share)
+    first = rng.integers(count - chosen + 1)
+    return slice(first, first + chosen) if chosen else None
+
+
+def disturbed(crops: Crops, augment: Augment, tints: Mapping[int, float], rng: np.random.Generator) -> Crops:
+    """A copy with its radiometry changed. `tints` gives the spread for rows of the targets."""
+    roles = [role for role in crops.bands if role != "dsm" and role not in INDICES]
     if not roles:
-        return dict(crop.bands)
-    x = torch.stack([crop.bands[role] for role in roles])
-    level = 2 * x.abs().mean() + 1e-6 if crop.chip.example.units != "picture" else 1  # so that 0.5 is mid-grey
-    x = x / level
-    visible = [position for position, role in enumerate(roles) if role in RGB] or list(range(len(roles)))
-    infrared = x.new_tensor([role == "nir" for role in roles])[:, None, None]
-    spread = augment.colour * rng.choice([0.3, 1.0], p=[0.3, 0.7])  # Some crops stay near the truth.
-
-    def factor(amount: float) -> float:
-        return math.exp(rng.uniform(-amount, amount))
-
-    def per_band(amount: float) -> Tensor:
-        return x.new_tensor(rng.uniform(-amount, amount, len(roles)))[:, None, None]
-
-    def recoloured(x: Tensor, amount: float) -> Tensor:
-        grey = x[visible].mean(0)
-        saturation = factor(2 * amount) * (1 - infrared) + factor(amount) * infrared
-        gains = (per_band(amount / 4) + per_band(amount / 2) * infrared).exp() * factor(amount)
-        return (grey + (x - grey) * saturation) * gains
-
+        return crops
+    x, is_picture = torch.stack([crops.bands[role] for role in roles], 1), crops.like.example.units == "picture"
+    level = 1 if is_picture else 2 * x.abs().mean((1, 2, 3), keepdim=True) + 1e-6  # so that 0.5 is mid-grey
+    x /= level
     for row, amount in tints.items():
-        if rng.random() < 0.4 and (inside := crop.target == row).any():
-            x = torch.lerp(x, recoloured(x, amount), _softened(inside))
-    if spread:
-        x = recoloured(x, spread)
-        x = (x - 0.4) * factor(spread) + 0.4 if crop.chip.example.units == "picture" else x
-        x = x.sign() * 0.5 * (2 * x.abs()) ** factor(0.8 * spread)
-    if augment.haze and rng.random() < 0.4:
-        x = torch.lerp(x, 0.65 + per_band(0.1), rng.uniform(0, augment.haze))
-    if augment.dim > 1 and rng.random() < 0.15:
-        x = x / augment.dim ** rng.random()
-    if augment.blur > 1:
-        x = _refocused(x, augment.blur, rng)
-    if augment.noise and rng.random() < 0.4:
-        x = x + torch.randn_like(x[: rng.choice([1, len(x)])]) * rng.uniform(0, augment.noise)
-    if augment.pepper and rng.random() < 0.3:
-        x = x * (torch.rand_like(x[0]) > augment.pepper)
-    x = x.clamp(0, 1) if crop.chip.example.units == "picture" else x * level
-    return crop.bands | dict(zip(roles, x, strict=True))
+        if part := some(len(x), 0.4, rng):
+            x[part].lerp_(
+                _recoloured(x[part], roles, amount, amount / 2), _softened(crops.target[part] == row)[:, None]
+            )
+    if augment.colour:
+        spread = augment.colour * torch.where(_between(x, 0, 1) < 0.3, 0.3, 1)  # Some crops stay near the truth.
+        x = _recoloured(x, roles, spread, spread / 4)
+        x = (x - 0.4) * _factor(x, spread) + 0.4 if is_picture else x
+        x = x.sign() * 0.5 * (2 * x.abs()) ** _factor(x, 0.8 * spread)
+    if augment.haze and (part := some(len(x), 0.4, rng)):
+        x[part].lerp_(_between(x[part], 0.55, 0.75, len(roles)), _between(x[part], 0, augment.haze))
+    if augment.dim > 1 and (part := some(len(x), 0.15, rng)):
+        x[part] /= augment.dim ** _between(x[part], 0, 1)
+    if augment.blur > 1 and (part := some(len(x), 0.35, rng)):  # a coarser sensor, enlarged again as `predict` would
+        x[part] = _coarsened(x[part], rng.uniform(1, augment.blur), rng)
+    if augment.blur > 1 and (part := some(len(x), 0.2, rng)):  # a sharpened product
+        x[part] += (x[part] - _coarsened(x[part], 2, rng)) * _between(x[part], 0.3, 1.5)
+    if augment.noise and (part := some(len(x), 0.4, rng)):
+        x[part] += torch.randn_like(x[part, : rng.choice([1, len(roles)])]) * _between(x[part], 0, augment.noise)
+    if augment.pepper and (part := some(len(x), 0.3, rng)):
+        x[part] *= torch.rand_like(x[part, :1]) > augment.pepper
+    x = x.clamp_(0, 1) if is_picture else x.mul_(level)
+    return replace(crops, bands=crops.bands | dict(zip(roles, x.unbind(1), strict=True)))
 
 
-def pasted(crop: Crop, donor: Crop, row: int, rng: np.random.Generator) -> Crop:
-    """Patches of the donor's class on the crop. With water, that makes ponds where the data has only lakes and sea."""
-    inside = _patches(crop, int(rng.integers(3, 8)), rng.uniform(0.05, 0.35), rng) & (donor.target == row)
-    soft = F.avg_pool2d(inside[None].float(), 5, 1, 2, count_include_pad=False)[0]
-    bands = {role: torch.lerp(band, donor.bands[role], soft) for role, band in crop.bands.items()}
-    return replace(crop, bands=bands, target=crop.target.masked_fill(inside, row))
+def paste(crops: Crops, donors: Crops, row: int, rng: np.random.Generator) -> None:
+    """Patches of the donors' class. With water, that makes ponds where the data has only lakes and sea."""
+    inside = _patches(crops, int(rng.integers(3, 8)), rng.uniform(0.05, 0.35)) & (donors.target == row)
+    soft = F.avg_pool2d(inside.float(), 5, 1, 2, count_include_pad=False)
+    for role, band in crops.bands.items():
+        band.lerp_(donors.bands[role], soft)
+    crops.target.masked_fill_(inside, row)
 
 
-def greened(crop: Crop, row: int, rng: np.random.Generator) -> Crop:
+def green(crops: Crops, row: int) -> None:
     """The class as it would look in a wetter season."""
-    return _lit(crop, _LUSH, _softened(crop.target == row) * rng.uniform(0.3, 1.1))
+    _light(crops, _LUSH, _softened(crops.target == row), 0.3)
 
 
-def shaded(crop: Crop, rng: np.random.Generator) -> Crop:
+def shade(crops: Crops, rng: np.random.Generator) -> None:
     """Shadows over any class, so that darkness alone does not mean water."""
-    inside = _patches(crop, int(rng.integers(4, 24)), rng.uniform(0.03, 0.2), rng)
-    return _lit(crop, _SHADE, F.avg_pool2d(inside[None].float(), 3, 1, 1)[0] * rng.uniform(0.4, 1.1))
+    inside = _patches(crops, int(rng.integers(4, 24)), rng.uniform(0.03, 0.2))
+    _light(crops, _SHADE, F.avg_pool2d(inside.float(), 3, 1, 1), 0.4)
 
 
-def _lit(crop: Crop, gains: Mapping[str, float], strength: Tensor) -> Crop:
-    changed = {role: band * (gains[role] * strength).exp() for role, band in crop.bands.items() if role in gains}
-    return replace(crop, bands=crop.bands | changed)
+def _light(crops: Crops, gains: Mapping[str, float], where: Tensor, least: float) -> None:
+    strength = where * _between(where, least, 1.1)[:, 0]
+    for role in gains.keys() & crops.bands.keys():
+        crops.bands[role].mul_((gains[role] * strength).exp())
 
 
-def _patches(crop: Crop, cells: int, share: float, rng: np.random.Generator) -> Tensor:
-    """Rounded shapes over this share of the crop, each about one of `cells` across."""
-    noise = crop.valid.new_tensor(rng.normal(size=(1, 1, cells, cells)), dtype=torch.float32)
-    relief = F.interpolate(noise, crop.valid.shape, mode="bicubic")[0, 0]
-    return (relief > relief[::3, ::3].quantile(1 - share)) & crop.valid
+def _between(like: Tensor, low: float, high: float, bands: int = 1) -> Tensor:
+    """A random number for each crop, or for each of its bands."""
+    return like.new_empty(len(like), bands, 1, 1).uniform_(low, high)
+
+
+def _factor(like: Tensor, spread: Tensor | float, bands: int = 1) -> Tensor:
+    return (_between(like, -1, 1, bands) * spread).exp()
+
+
+def _recoloured(x: Tensor, roles: list[str], spread: Tensor | float, hue: Tensor | float) -> Tensor:
+    visible = [x[:, position, None] for position, role in enumerate(roles) if role in RGB] or x.split(1, 1)
+    grey = sum(visible) / len(visible)
+    saturation = _factor(x, 2 * spread).repeat(1, len(roles), 1, 1)
+    gains = _factor(x, hue, len(roles)) * _factor(x, spread)
+    if "nir" in roles:  # Cameras differ most here.
+        saturation[:, roles.index("nir"), None] = _factor(x, spread)
+        gains[:, roles.index("nir"), None] *= _factor(x, spread / 2)
+    return torch.addcmul(grey * ((1 - saturation) * gains), x, saturation * gains)
+
+
+def _patches(crops: Crops, cells: int, share: float) -> Tensor:
+    """Rounded shapes over this share of each crop, each about one of `cells` across."""
+    noise = torch.randn(len(crops), 1, cells, cells, device=crops.valid.device)
+    relief = F.interpolate(noise, crops.valid.shape[1:], mode="bicubic")[:, 0]
+    probes = relief[:, ::4, ::4].flatten(1).sort().values
+    return (relief > probes[:, -math.ceil(share * probes.shape[1]), None, None]) & crops.valid
 
 
 def _softened(inside: Tensor) -> Tensor:
     """A crisp edge would give the label away."""
-    return F.interpolate(F.avg_pool2d(inside[None, None].float(), 4), inside.shape, mode="bilinear")[0, 0]
+    return F.interpolate(F.avg_pool2d(inside[:, None].float(), 4), inside.shape[1:], mode="bilinear")[:, 0]
 
 
-def _refocused(x: Tensor, most: float, rng: np.random.Generator) -> Tensor:
-    """Sometimes a coarser sensor, enlarged again as `predict` would; sometimes a sharpened product."""
-    chance = rng.random()
-    if chance > 0.55:
-        return x
-    side = round(x.shape[-1] / (rng.uniform(1, most) if chance < 0.35 else 2))
-    small = F.interpolate(x[None], (side, side), mode="bilinear", antialias=bool(rng.random() < 0.5))
-    soft = F.interpolate(small, x.shape[1:], mode="bilinear")[0]
-    return soft if chance < 0.35 else x + (x - soft) * rng.uniform(0.3, 1.5)
+def _coarsened(x: Tensor, times: float, rng: np.random.Generator) -> Tensor:
+    side = round(x.shape[-1] / times)
+    small = F.interpolate(x, (side, side), mode="bilinear", antialias=bool(rng.random() < 0.5))
+    return F.interpolate(small, x.shape[2:], mode="bilinear")

@@ -10,11 +10,11 @@ from torch import Tensor
 from rsseg_cli.legend import Legend
 from rsseg_cli.modelfile.card import Channel
 from rsseg_cli.spectral.prepare import channel, network_input, physical
-from rsseg_cli.training.augment import disturbed, greened, pasted, shaded
+from rsseg_cli.training.augment import disturbed, green, paste, shade, some
 from rsseg_cli.training.chips import TRAINING, Chip
 from rsseg_cli.training.classes import by_row
 from rsseg_cli.training.recipe import Recipe
-from rsseg_cli.training.sampling import Crop, Sampler
+from rsseg_cli.training.sampling import Crops, Sampler
 
 
 def statistics(chips: Sequence[Chip], names: Sequence[str], optional: Sequence[str]) -> tuple[Channel, ...]:
@@ -39,11 +39,11 @@ def statistics(chips: Sequence[Chip], names: Sequence[str], optional: Sequence[s
 class Batch:
     inputs: Tensor
     target: Tensor
-    crops: list[Crop]
+    groups: list[Crops]
 
     def undisturbed(self, channels: Sequence[Channel]) -> Tensor:
         """The same ground as it really looks, for a teacher."""
-        return _stacked([network_input(c.bands, c.valid, c.chip.scaling, channels) for c in self.crops])
+        return _joined([_inputs(crops, channels) for crops in self.groups])
 
 
 class Batches:
@@ -58,25 +58,31 @@ class Batches:
     def at(self, step: int, rank: int) -> Batch:
         rng = np.random.default_rng([self.recipe.seed, step, rank])
         torch.manual_seed(rng.integers(2**62))
-        crops = [self._crop(rng) for _ in range(self.size)]
+        groups = [self._crops(group, rng) for group in self.sampler.draw(self.size, rng)]
         inputs = []
-        for crop in crops:
-            bands = disturbed(crop, self.recipe.augment, self.tints, rng)
-            if rng.random() < self.recipe.augment.drop_optional:
-                bands = {role: band for role, band in bands.items() if role not in self.recipe.optional}
-            inputs.append(network_input(bands, crop.valid, crop.chip.scaling, self.channels))
-        return Batch(_stacked(inputs), torch.stack([crop.target for crop in crops]), crops)
+        for crops in groups:
+            crops = disturbed(crops, self.recipe.augment, self.tints, rng)
+            bare = rng.binomial(len(crops), self.recipe.augment.drop_optional)
+            inputs += [_inputs(crops[:bare], self.channels, self.recipe.optional), _inputs(crops[bare:], self.channels)]
+        return Batch(_joined(inputs), torch.cat([crops.target for crops in groups]), groups)
 
-    def _crop(self, rng: np.random.Generator) -> Crop:
-        crop = self.sampler.draw(rng)
+    def _crops(self, group: np.ndarray, rng: np.random.Generator) -> Crops:
+        crops = self.sampler.cut(group, rng)
         for row, share in self.pastes.items():
-            if rng.random() < share and (donor := self.sampler.donor(row, crop.chip, rng)):
-                crop = pasted(crop, donor, row, rng)
+            if (part := some(len(crops), share, rng)) and (donors := self.sampler.donors(row, group[part], rng)):
+                paste(crops[part], donors, row, rng)
         for row, share in self.greens.items():
-            if rng.random() < share:
-                crop = greened(crop, row, rng)
-        return shaded(crop, rng) if self.recipe.augment.shadow and rng.random() < self.recipe.augment.shadow else crop
+            if part := some(len(crops), share, rng):
+                green(crops[part], row)
+        if part := some(len(crops), self.recipe.augment.shadow, rng):
+            shade(crops[part], rng)
+        return crops
 
 
-def _stacked(images: list[Tensor]) -> Tensor:
-    return torch.stack(images).contiguous(memory_format=torch.channels_last)
+def _inputs(crops: Crops, channels: Sequence[Channel], without: Sequence[str] = ()) -> Tensor:
+    bands = {role: band for role, band in crops.bands.items() if role not in without}
+    return network_input(bands, crops.valid, crops.like.scaling, channels)
+
+
+def _joined(inputs: list[Tensor]) -> Tensor:
+    return torch.cat(inputs).contiguous(memory_format=torch.channels_last)

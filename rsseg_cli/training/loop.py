@@ -68,6 +68,7 @@ class Trainer:
         )
         self.scaler = torch.amp.GradScaler(team.device.type, enabled=team.half == torch.float16)
         self.history = History()
+        self._next: Batch | None = None
 
     def step(self, done: float) -> float:
         """One update, at this share of the schedule. Returns the loss."""
@@ -75,12 +76,13 @@ class Trainer:
         decay = (1 + math.cos(math.pi * done)) / 2 if recipe.schedule == "cosine" else 1
         for group in self.optimiser.param_groups:
             group["lr"] = recipe.learning_rate * group["share"] * min(1, 0.05 + done / _WARM_UP) * decay
-        batch = self.batches.at(history.step, self.team.rank)
+        batch = self._next or self.batches.at(history.step, self.team.rank)
         with self.team.autocast():
             logits = self.shared(batch.inputs)
             taught = self._taught(batch)
         value = loss(logits.contiguous(), batch.target, self.sets, recipe, taught)
         self.scaler.scale(value).backward()
+        self._next = self.batches.at(history.step + 1, self.team.rank)  # while a GPU is still busy with the gradients
         if not math.isfinite(number := value.item()):
             raise RssegError(f"The loss became {number} at step {history.step}. Try a lower --set learning_rate=...")
         self.scaler.step(self.optimiser)
