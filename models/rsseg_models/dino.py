@@ -12,40 +12,40 @@ from rsseg_models.layers import cbr, conv, double_cbr, up
 from rsseg_models.network import Network
 
 PATCH = 14  # the transformer's own
-CELL = 12  # input pixels to a token; they are enlarged to a patch
 TOKENS = 16  # on a side of the stored position embedding
 
 
 class Transformer(Pretrained):
-    """Gives the tokens of every fourth block as one map."""
+    """Gives the tokens at three depths as one map. A token stands for `cell` pixels, enlarged to a patch."""
 
-    def __init__(self, in_channels: int) -> None:
-        super().__init__("vit_small_patch14_reg4_dinov2", in_channels)
-        self.channels = 3 * self.body.embed_dim
-        for block in self.body.blocks:
-            block.attn.fused_attn = False  # On a CPU, plain matrix products are faster for so few tokens.
+    def __init__(self, in_channels: int, size: str, cell: int) -> None:
+        super().__init__(f"vit_{size}_patch14_reg4_dinov2", in_channels)
+        self.channels, self.cell = 3 * self.body.embed_dim, cell
 
     def build(self, name: str, in_channels: int, *, pretrained: bool) -> Any:
         return timm.create_model(name, pretrained=pretrained, in_chans=in_channels, img_size=TOKENS * PATCH)
 
     def forward(self, x: Tensor) -> Tensor:
-        body, grid = self.body, [(side + CELL // 2) // CELL for side in x.shape[-2:]]
+        body, grid = self.body, [(side + self.cell // 2) // self.cell for side in x.shape[-2:]]
         patches = body.patch_embed.proj(F.interpolate(x, [PATCH * n for n in grid], mode="bilinear"))
         positions = up(body.pos_embed.transpose(1, 2).reshape(1, -1, TOKENS, TOKENS), patches)
         prefix = torch.cat([body.cls_token, body.reg_token], 1).expand(x.shape[0], -1, -1)
         tokens, kept = torch.cat([prefix, (patches + positions).flatten(2).transpose(1, 2)], 1), []
         for block in body.blocks:
+            block.attn.fused_attn = x.is_cuda  # On a CPU, plain matrix products are faster for so few tokens.
             kept.append(tokens := block(tokens))
-        joined = torch.cat([body.norm(tokens[:, body.num_prefix_tokens :]) for tokens in kept[3::4]], 2)
+        joined = torch.cat(
+            [body.norm(tokens[:, body.num_prefix_tokens :]) for tokens in kept[len(kept) // 3 - 1 :: len(kept) // 3]], 2
+        )
         return joined.transpose(1, 2).reshape(-1, self.channels, *grid)
 
 
 class Dino(Network):
     stride = 4
 
-    def __init__(self, in_channels: int, classes: int) -> None:
+    def __init__(self, in_channels: int, classes: int, size: str = "small", cell: int = 12) -> None:
         super().__init__()
-        self.encoder = Transformer(in_channels)
+        self.encoder = Transformer(in_channels, size, cell)
         self.meaning = cbr(self.encoder.channels, 96)
         self.parts = nn.Sequential(conv(self.encoder.channels, 16 * 3**2), nn.PixelShuffle(3))
         self.detail = nn.Sequential(cbr(in_channels, 16, 3, stride=2), cbr(16, 48, 3, stride=2), cbr(48, 48, 3))
