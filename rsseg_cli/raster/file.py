@@ -1,5 +1,6 @@
 """One raster file: what its header says, and its pixels by box."""
 
+import atexit
 import itertools
 import os
 import threading
@@ -29,6 +30,7 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_idle.clear)  # A handle shared over a fork gives wrong data.
 
 
+@atexit.register  # rasterio 1.5 prints an error for a handle that outlives the interpreter.
 def close_idle() -> None:
     """Close the handles that nobody is using, and with them free their share of GDAL's cache."""
     with _guard:
