@@ -18,7 +18,7 @@ AERIAL = [
 REFUSED = {
     "naip_rgbn.tif": "m pixels",
     "planetscope_bgrn.tif": "--bands blue,green,red,nir",
-    "s2_l2a_N0400_B01_60m.jp2": "has no red",
+    "s2_l2a_N0400_B01_60m.jp2": "is one band",
     "s2_bands": "has no green, blue",
     "landsat_c2l2": "m pixels",
     "landsat7_6band.tif": "--bands blue,green,red,nir,swir1,swir2",
