@@ -10,44 +10,14 @@ import shapely
 import torch
 from pyproj import Transformer
 from safetensors.numpy import load_file
-from support import RGBN, UTM, blobs, header, leftovers, load, photo, place, save, save_shapes, shifted, square
+from support import RGBN, UTM, header, leftovers, load, place, save, save_shapes, shifted, square
+from toy import IMAGE, TRUTH, mapped, quick
 
 from rsseg_cli import RssegError, UsageError, evaluate, info, predict, train
-from rsseg_cli.raster.layer import Reading
 from rsseg_cli.training import choices, loop, start
-from rsseg_cli.training.augment import disturbed, green, paste, shade, some
-from rsseg_cli.training.chips import HELD_OUT, TRAINING
-from rsseg_cli.training.examples import gather
-from rsseg_cli.training.ground import prepare
-from rsseg_cli.training.guessing import guess
-from rsseg_cli.training.losses import loss
-from rsseg_cli.training.recipe import Augment, Recipe
-from rsseg_cli.training.sampling import Sampler
-from rsseg_cli.training.teaching import narrow
+from rsseg_cli.training.recipe import Recipe
 
-TRUTH = blobs(160, 160, (0, 1, 2), side=20)
-COLOURS = np.array([(60, 110, 50, 200), (170, 160, 150, 120), (40, 60, 90, 20)])
-IMAGE = (
-    (COLOURS[TRUTH].transpose(2, 0, 1) + np.random.default_rng(0).normal(0, 6, (4, 160, 160)))
-    .clip(1, 255)
-    .astype("uint8")
-)
 NAMES = np.array(["forest", "roof", "water"])
-
-
-def quick(make_model, labels, image=None, steps=60, **options):
-    """Train the one-convolution network, which takes a moment."""
-    settings = {"steps": steps, "learning_rate": 0.1} | options.pop("settings", {})
-    image = image or save("in.tif", IMAGE, names=RGBN)
-    return train(
-        image,
-        labels,
-        options.pop("output", "m.safetensors"),
-        model="convolution",
-        window=32,
-        settings=settings,
-        **options,
-    )
 
 
 def drawn(path, crs=UTM, **extra):
@@ -56,16 +26,6 @@ def drawn(path, crs=UTM, **extra):
     shapes = shapely.transform(shapes, Transformer.from_crs(UTM, crs, always_xy=True).transform, interleaved=False)
     names = [NAMES[TRUTH[20 * r, 20 * c]].item() for r, c in cells]
     return save_shapes(path, [*shapes, *extra.values()], crs, kind=[*names, *["roof"] * len(extra)])
-
-
-def mapped(model, scene="in.tif", **options):
-    return load(predict(scene, "map.tif", model=model, overwrite=True, **options)[0])
-
-
-def ground_of(images, labels, **recipe):
-    plan = Recipe(**recipe)
-    examples = gather(0, plan.data[0], images, labels, Reading(), None, "split")
-    return prepare(examples, choices.for_imagery(plan, examples), [None], None, False, "")
 
 
 def test_polygons_fine_tune_the_shipped_model(caplog):
@@ -190,158 +150,6 @@ def test_labels_elsewhere_or_missing_from_the_table_are_refused(make_model):
         quick(make_model, save("l.tif", TRUTH), classes="t.csv")
     with pytest.raises(UsageError, match="only one of"):
         train("in.tif", "l.tif", "m.safetensors", minutes=1, epochs=1)
-
-
-def test_overlapping_tiles_share_no_ground_between_training_and_validation():
-    for left in (0, 40):
-        save(f"images/{left}.tif", IMAGE[..., left : left + 120], shifted(0, left), names=RGBN)
-        save(f"labels/{left}.tif", TRUTH[:, left : left + 120], shifted(0, left))
-    first, second = ground_of("images", "labels").chips
-    assert np.array_equal(first.state[:, 40:], second.state[:, :80])
-    assert set(first.target[first.state == HELD_OUT]) | set(second.target[second.state == HELD_OUT]) == {1, 2, 3}
-
-
-def test_crops_hold_no_validation_pixel_and_favour_rare_classes():
-    truth = np.ones((300, 300), "uint8")
-    truth[::100, ::100] = truth[1::100, ::100] = 2
-    ground = ground_of(save("in.tif", photo(300, 300), names=RGBN), save("l.tif", truth))
-    (chip,) = ground.chips
-    chip.values[:] = np.where(chip.state == TRAINING, 100, 255)
-    sampler, rng = Sampler(ground.chips, Recipe(balance=1), 32, torch.device("cpu")), np.random.default_rng(0)
-    crops = sampler.cut(*sampler.draw(100, rng), rng)
-    assert crops.bands["red"].max() < 101 / 255
-    assert (crops.target == 2).any((1, 2)).float().mean() > 0.3
-
-
-def plain_crops(count):
-    """A sampler, a group of its anchors, and the same crops of them twice."""
-    torch.manual_seed(0)
-    ground = ground_of(save("in.tif", IMAGE, names=RGBN), save("l.tif", TRUTH))
-    sampler = Sampler(ground.chips, Recipe(augment={"scale": (1, 1), "rotate": 0}), 96, torch.device("cpu"))
-    (group,) = sampler.draw(count, np.random.default_rng(0))
-    return sampler, group, *(sampler.cut(group, np.random.default_rng(0)) for _ in range(2))
-
-
-def test_scenes_with_other_bands_are_cut_apart():
-    for name, bands in {"a": 4, "b": 3, "c": 4}.items():
-        save(f"images/{name}.tif", IMAGE[:bands], shifted(0, 1000 * ord(name)), names=RGBN[:bands])
-        save(f"labels/{name}.tif", TRUTH, shifted(0, 1000 * ord(name)))
-    ground, rng = ground_of("images", "labels", optional=["nir"]), np.random.default_rng(0)
-    sampler = Sampler(ground.chips, Recipe(), 32, torch.device("cpu"))
-    groups = [sampler.cut(group, rng) for group in sampler.draw(30, rng)]
-    assert sorted(len(crops.bands) for crops in groups) == [3, 4] and sum(map(len, groups)) == 30
-
-
-@pytest.mark.parametrize("count", [1, 16])
-def test_a_change_reaches_its_share_of_the_crops(count):
-    rng = np.random.default_rng(0)
-    parts = [some(count, 0.3, rng) for _ in range(2000)]
-    assert sum(len(range(count)[part]) for part in parts if part) == pytest.approx(600 * count, rel=0.1)
-
-
-def test_pasted_patches_bring_their_pixels_and_their_class():
-    (sampler, group, old, new), rng = plain_crops(10), np.random.default_rng(0)
-    paste(new, sampler.donors(3, group, rng), 3, rng)
-    changed = new.target != old.target
-    assert changed.sum() > 500 and (new.target[changed] == 3).all() and new.bands["nir"][changed].median() < 50 / 255
-
-
-def test_shadows_darken_part_of_the_chosen_crops_and_keep_their_labels():
-    *_, old, new = plain_crops(4)
-    shade(new[1:], np.random.default_rng(0))
-    red, blue = ((new.bands[role] / old.bands[role])[old.valid] for role in ("red", "blue"))
-    assert 0.01 < (red < 0.9).float().mean() < 0.4 and (red <= blue).all() and (blue <= 1).all()
-    assert torch.equal(new.target, old.target) and torch.equal(new.bands["red"][0], old.bands["red"][0])
-
-
-def test_greening_raises_the_ndvi_of_its_class_alone():
-    *_, old, new = plain_crops(4)
-    green(new, 2)
-    gain = new.bands["nir"] / new.bands["red"] / (old.bands["nir"] / old.bands["red"])
-    assert gain[old.target == 2].median() > 1.2
-    assert gain[old.target == 1].median() == pytest.approx(1)
-
-
-def test_some_crops_are_dimmed_within_the_limit():
-    *_, crops = plain_crops(100)
-    dimmed = disturbed(crops, Augment(colour=0, dim=3), {}, np.random.default_rng(0))
-    gains = dimmed.bands["red"].sum((1, 2)) / crops.bands["red"].sum((1, 2))
-    assert 1 / 3 <= gains.min() < 0.6 and gains.median() == pytest.approx(1)
-
-
-def test_statistics_come_from_valid_training_pixels():
-    values = IMAGE.copy()
-    values[:, :80] = 0
-    ground = ground_of(save("in.tif", values, names=RGBN, nodata=0), save("l.tif", TRUTH))
-    assert ground.channels[0].mean == pytest.approx(IMAGE[0][ground.chips[0].state == TRAINING].mean() / 255, rel=1e-4)
-    assert not ground.chips[0].state[:80].any()
-
-
-def sparse_ground(labels):
-    few = np.full_like(labels, 255)
-    few[8::20, 8::20], few[9::20, 9::20] = labels[8::20, 8::20], labels[9::20, 9::20]
-    return ground_of(save("in.tif", IMAGE, names=RGBN), save("l.tif", few))
-
-
-def test_ground_round_sparse_labels_is_guessed_but_labels_and_held_out_ground_stay():
-    ground = sparse_ground(TRUTH)
-    (chip,) = ground.chips
-    before = chip.target.copy()
-    sets = guess(ground.chips, ground.sets, ground.channels, None)
-    free = (before == 0) & (chip.state == TRAINING)
-    assert np.array_equal(chip.target[~free], before[~free])
-    assert sets[chip.target[free], TRUTH[free]].mean() > 0.97 and (sets[1:].sum(1) == 1).all()
-
-
-def test_an_epoch_counts_labels_and_not_guesses(caplog):
-    caplog.set_level("INFO")
-    sparse_ground(TRUTH)
-    model = train("in.tif", "l.tif", "m.safetensors", window=32, epochs=2, settings={"batch": 2})
-    assert "guesses" in caplog.text and info(model)["recipe"]["steps_done"] == 2
-
-
-def test_nothing_is_guessed_from_labels_that_a_linear_classifier_cannot_fit():
-    ground = sparse_ground(np.random.default_rng(0).integers(3, size=TRUTH.shape, dtype="uint8"))
-    before = ground.chips[0].target.copy()
-    assert guess(ground.chips, ground.sets, ground.channels, None) is ground.sets
-    assert np.array_equal(ground.chips[0].target, before)
-
-
-def test_a_teacher_chooses_within_sets_on_training_ground_only():
-    ground = ground_of(save("in.tif", IMAGE, names=RGBN), save("l.tif", TRUTH))
-    (chip,) = ground.chips
-    sets = np.vstack([ground.sets, [True, False, True]])
-    chip.target[TRUTH == 0] = 4
-    narrow([chip], sets, lambda x: np.ones_like(x[:, :3]) * np.float32([0, 9, 5])[:, None, None], ground.channels, 32)
-    expected = np.where(TRUTH == 0, np.where(chip.state == TRAINING, 3, 4), TRUTH + 1)
-    assert np.array_equal(chip.target, expected)
-
-
-def test_a_student_learns_from_a_teacher_with_its_classes(make_model):
-    labels, image = save("l.tif", TRUTH), save("in.tif", IMAGE, names=RGBN)
-    teacher = str(quick(make_model, labels, image, output="teacher.safetensors"))
-    student = quick(make_model, labels, image, settings={"teacher": teacher, "distil": 1})
-    assert (mapped(student) == TRUTH).mean() > 0.97
-    with pytest.raises(RssegError, match="other classes"):
-        quick(make_model, labels, image, settings={"teacher": "haernet"}, overwrite=True)
-
-
-SETS = torch.tensor([[False, False], [True, False], [False, True]])
-
-
-def test_the_loss_is_cross_entropy_plus_dice_over_labelled_pixels_only():
-    logits, target = torch.randn(2, 2, 5, 5, requires_grad=True), torch.randint(3, (2, 5, 5))
-    entropy = torch.nn.functional.cross_entropy(logits, target - 1, ignore_index=-1)
-    p, y = logits.softmax(1).movedim(1, -1)[target > 0], torch.eye(2)[target[target > 0] - 1]
-    dice = 1 - (2 * (p * y).sum(0) + 0.05) / (p.sum(0) + y.sum(0) + 0.05)
-    value = loss(logits, target, SETS, Recipe(smoothing=0))
-    assert value.item() == pytest.approx((entropy + dice.mean()).item(), rel=1e-5)
-    value.backward()
-    assert not logits.grad.movedim(1, -1)[target == 0].any()
-
-
-def test_a_batch_without_labels_gives_no_nan():
-    assert loss(torch.randn(2, 2, 5, 5), torch.zeros(2, 5, 5, dtype=torch.long), SETS, Recipe()) == 0
 
 
 def test_first_filters_follow_their_bands_role():
